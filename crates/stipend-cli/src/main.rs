@@ -1,0 +1,3 @@
+//! The `stipend` binary.
+
+fn main() {}

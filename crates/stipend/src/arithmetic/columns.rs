@@ -1,0 +1,103 @@
+//! A bucket in Yii2's two columns: whole requests left, and Unix seconds.
+//!
+//! Neither column holds a remainder, so the refill is arranged never to need one.
+
+use super::level::{divide_up, scaled};
+use super::{Level, Meter};
+use crate::time::{SECOND, Timestamp, saturate};
+use crate::{Charge, Limit};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Columns {
+    pub(crate) left: u64,
+    /// Zero means a full bucket.
+    pub(crate) second: u64,
+}
+
+/// The whole seconds that earn one request, if the window divides that way.
+fn interval(limit: &Limit) -> Option<u64> {
+    let one_second = limit.count * SECOND;
+    (one_second > 0 && limit.window.is_multiple_of(one_second)).then(|| limit.window / one_second)
+}
+
+/// The whole requests earned from 1970 to `second`. Differences of this drop no remainder.
+fn earned_by(second: u64, limit: &Limit) -> u128 {
+    u128::from(second * SECOND) * u128::from(limit.count) / u128::from(limit.window)
+}
+
+impl Columns {
+    /// Reads whatever an application's columns hold.
+    pub(crate) fn new(left: i64, second: i64) -> Self {
+        let latest = Timestamp::MAX.micros() / SECOND;
+        Self { left: left.max(0).unsigned_abs(), second: second.max(0).unsigned_abs().min(latest) }
+    }
+
+    pub(super) fn full(charge: &Charge<'_>, now: Timestamp) -> Self {
+        Self { left: charge.terms.limit.capacity, second: now.micros() / SECOND }
+    }
+
+    fn refilled(&self, charge: &Charge<'_>, now: Timestamp) -> Self {
+        let limit = &charge.terms.limit;
+        let second = self.second.max(now.micros() / SECOND);
+        let (earned, second) = match interval(limit) {
+            Some(interval) => {
+                let earned = (second - self.second) / interval;
+                (earned, self.second + earned * interval)
+            }
+            None => (saturate(earned_by(second, limit) - earned_by(self.second, limit)), second),
+        };
+        match self.left.saturating_add(earned) {
+            left if left < limit.capacity && self.second > 0 => Self { left, second },
+            _ => Self::full(charge, now),
+        }
+    }
+
+    /// When `more` requests will have been earned.
+    fn time_of(&self, more: u64, limit: &Limit) -> Timestamp {
+        let second = match interval(limit) {
+            Some(interval) => self.second.saturating_add(more.saturating_mul(interval)),
+            None => {
+                let earned = earned_by(self.second, limit) * u128::from(limit.window);
+                divide_up(earned + scaled(more, limit), limit.count * SECOND)
+            }
+        };
+        Timestamp::from_micros(second.saturating_mul(SECOND))
+    }
+}
+
+impl Meter for Columns {
+    fn written_at(&self) -> Timestamp {
+        Timestamp::from_micros(self.second * SECOND)
+    }
+
+    fn rewind(&mut self, _: &Charge<'_>, now: Timestamp) {
+        self.second = now.micros() / SECOND;
+    }
+
+    fn level(&self, charge: &Charge<'_>, now: Timestamp) -> Level {
+        let limit = &charge.terms.limit;
+        let current = self.refilled(charge, now);
+        let spent = limit.capacity - current.left;
+        Level::counted(limit.capacity, spent, charge.terms.cost, |target| {
+            current.time_of(spent - target, limit).since(now)
+        })
+    }
+
+    fn take(&mut self, charge: &Charge<'_>, now: Timestamp) {
+        *self = self.refilled(charge, now);
+        self.left = self.left.saturating_sub(charge.terms.cost);
+    }
+
+    /// The columns cannot hold a debt, so an overrun stops at zero.
+    fn settle(&mut self, charge: &Charge<'_>, now: Timestamp) {
+        let (limit, cost, paid) = (&charge.terms.limit, charge.terms.cost, charge.terms.paid);
+        *self = self.refilled(charge, now);
+        if cost >= paid.cost || now.since(paid.at) <= limit.time_to_fill() {
+            self.left = (self.left + paid.cost).saturating_sub(cost).min(limit.capacity);
+        }
+    }
+
+    fn expires_at(&self) -> Timestamp {
+        Timestamp::MAX
+    }
+}

@@ -1,0 +1,116 @@
+//! How full an allowance is at one moment, and the figures that follow from that.
+
+use crate::Limit;
+use crate::time::{Micros, saturate};
+
+/// Waits round up, and what remains rounds down.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Level {
+    /// A bucket, in its own units. Division is slow, so it waits until a figure is wanted.
+    Refilling {
+        spent: u128,
+        rate: u64,
+        cost: u64,
+        /// How long the clock must run before the refill resumes.
+        paused: Micros,
+    },
+    /// Any other kind.
+    Counted {
+        remaining: u64,
+        /// Zero if the cost fits now.
+        until_fit: Micros,
+        until_more: Micros,
+        until_full: Micros,
+    },
+}
+
+impl Level {
+    #[inline]
+    pub(super) fn full(limit: &Limit) -> Self {
+        Self::Counted { remaining: limit.capacity, until_fit: 0, until_more: 0, until_full: 0 }
+    }
+
+    /// For a kind that counts whole requests. `until_spent(n)` is the wait until no more than `n`
+    /// is spent, and is asked only while more is.
+    pub(super) fn counted(
+        capacity: u64,
+        spent: u64,
+        cost: u64,
+        until_spent: impl Fn(u64) -> Micros,
+    ) -> Self {
+        let wait = |target| if spent <= target { 0 } else { until_spent(target).max(1) };
+        Self::Counted {
+            remaining: capacity.saturating_sub(spent),
+            until_fit: wait(capacity.saturating_sub(cost)),
+            until_more: wait(spent.min(capacity).saturating_sub(1)),
+            until_full: wait(0),
+        }
+    }
+
+    /// Whether the cost fits now, given that it is within the capacity.
+    #[inline(always)]
+    pub(super) fn has_room(&self, limit: &Limit) -> bool {
+        match *self {
+            Self::Refilling { spent, cost, .. } => {
+                spent <= scaled(limit.capacity.saturating_sub(cost), limit)
+            }
+            Self::Counted { until_fit, .. } => until_fit == 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn remaining(&self, limit: &Limit) -> u64 {
+        match *self {
+            Self::Refilling { spent, .. } => {
+                limit.capacity.saturating_sub(divide_up(spent, limit.window))
+            }
+            Self::Counted { remaining, .. } => remaining,
+        }
+    }
+
+    pub(crate) fn until_fit(&self, limit: &Limit) -> Micros {
+        match *self {
+            Self::Refilling { cost, .. } => {
+                self.until_spent(scaled(limit.capacity.saturating_sub(cost), limit))
+            }
+            Self::Counted { until_fit, .. } => until_fit,
+        }
+    }
+
+    pub(crate) fn until_more(&self, limit: &Limit) -> Micros {
+        match *self {
+            Self::Refilling { .. } => {
+                let spent = limit.capacity - self.remaining(limit);
+                self.until_spent(scaled(spent.saturating_sub(1), limit))
+            }
+            Self::Counted { until_more, .. } => until_more,
+        }
+    }
+
+    pub(crate) fn until_full(&self) -> Micros {
+        match *self {
+            Self::Refilling { .. } => self.until_spent(0),
+            Self::Counted { until_full, .. } => until_full,
+        }
+    }
+
+    fn until_spent(&self, target: u128) -> Micros {
+        match *self {
+            Self::Refilling { spent, rate, paused, .. } if spent > target => {
+                divide_up(spent - target, rate).saturating_add(paused)
+            }
+            _ => 0,
+        }
+    }
+}
+
+/// Whole requests in a bucket's units.
+#[inline(always)]
+pub(super) fn scaled(requests: u64, limit: &Limit) -> u128 {
+    u128::from(requests) * u128::from(limit.window)
+}
+
+#[inline]
+pub(super) fn divide_up(dividend: u128, divisor: u64) -> u64 {
+    saturate(dividend.div_ceil(divisor.max(1).into()))
+}

@@ -1,0 +1,119 @@
+//! The one deciding function, and each kind's arithmetic. Nothing here reads a clock or does I/O.
+
+mod bucket;
+mod columns;
+mod concurrent;
+mod fixed;
+mod level;
+mod state;
+mod strict;
+
+pub(crate) use bucket::Bucket;
+pub(crate) use columns::Columns;
+pub(crate) use concurrent::{Concurrent, LEASE, Lease};
+pub(crate) use fixed::Fixed;
+pub(crate) use level::Level;
+pub(crate) use state::State;
+pub(crate) use strict::{Slot, Strict};
+
+use crate::decision::Fit;
+use crate::limit::MAX_COUNT;
+use crate::time::Timestamp;
+use crate::{Allowance, Charge, Decision, LimitKind};
+
+/// A settlement's debt stops growing here, which keeps every product within its integer type.
+pub(crate) const MAX_SPENT: u64 = 4 * MAX_COUNT;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    /// Charges all, or none.
+    Take,
+    /// Says what `Take` would, with nothing deducted.
+    Peek,
+    /// Corrects what was paid to the true cost, and frees concurrent slots.
+    Settle,
+    /// Extends the leases of concurrent slots.
+    Renew,
+    /// Forgets what was spent.
+    Reset,
+}
+
+/// A key's state while its store has it locked.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Cell {
+    pub(crate) state: State,
+    /// Whether the store must write the state back.
+    pub(crate) changed: bool,
+}
+
+impl From<State> for Cell {
+    #[inline]
+    fn from(state: State) -> Self {
+        Self { state, changed: false }
+    }
+}
+
+/// What each kind of limit does with its state. A default value is a full allowance.
+trait Meter {
+    /// When the state was last written.
+    fn written_at(&self) -> Timestamp;
+
+    /// Moves the state's times back, so that it was last written at `now`.
+    fn rewind(&mut self, charge: &Charge<'_>, now: Timestamp);
+
+    fn level(&self, charge: &Charge<'_>, now: Timestamp) -> Level;
+
+    fn take(&mut self, charge: &Charge<'_>, now: Timestamp);
+
+    fn settle(&mut self, charge: &Charge<'_>, now: Timestamp);
+
+    /// From this time on the state equals a full allowance, and a store may drop it.
+    fn expires_at(&self) -> Timestamp;
+}
+
+/// Applies `operation` to every charge. `cells[i]` holds the state of `charges[i]`.
+#[inline(always)]
+pub(crate) fn decide(
+    operation: Operation,
+    charges: &[Charge<'_>],
+    cells: &mut [Cell],
+    now: Timestamp,
+) -> Decision {
+    let judges = matches!(operation, Operation::Take | Operation::Peek);
+    let mut decision = Decision::unlimited();
+    for (charge, cell) in charges.iter().zip(cells.iter_mut()) {
+        // A clock that is a little behind the last writer's just waits to catch up. Rewinding then
+        // would let two skewed clocks earn the same interval again and again.
+        if cell.state.written_at().since(now) > charge.terms.limit.window {
+            cell.state.rewind(charge, now);
+            cell.changed = true;
+        }
+        decision.allowed &= !judges || fit(charge, &cell.state.level(charge, now)) == Fit::Now;
+    }
+
+    for (index, (charge, cell)) in charges.iter().zip(cells).enumerate() {
+        let limit = charge.terms.limit;
+        if limit.kind == LimitKind::Unlimited {
+            continue;
+        }
+        if decision.allowed && operation != Operation::Peek {
+            cell.state.apply(operation, charge, now);
+            cell.changed = true;
+        }
+        let level = cell.state.level(charge, now);
+        let fit = if decision.allowed { Fit::Now } else { fit(charge, &level) };
+        decision.allowances.push(Allowance { charge: index, limit, fit, level, at: now });
+    }
+    decision
+}
+
+#[inline(always)]
+fn fit(charge: &Charge<'_>, level: &Level) -> Fit {
+    if charge.can_never_fit() {
+        Fit::Never
+    } else if level.has_room(&charge.terms.limit) {
+        Fit::Now
+    } else {
+        Fit::Later
+    }
+}

@@ -1,0 +1,45 @@
+//! Exact per-user rate limits.
+//!
+//! "100 calls per 10 minutes" gives each user exactly what that earns: never more under
+//! concurrency, and never less under retries.
+//!
+//! ```
+//! use stipend::{Charge, Limit, Limiter};
+//!
+//! let limiter = Limiter::new();
+//! let limit: Limit = "100/10m".parse()?;
+//!
+//! let decision = limiter.take_now(Charge::new("alice", limit))?;
+//! assert!(decision.is_allowed());
+//! assert_eq!(decision.allowance().unwrap().remaining(), 99);
+//! # Ok::<(), stipend::Error>(())
+//! ```
+//!
+//! [`Limit`] has the syntax, and [`Limiter`] the model. No feature is on by default:
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `axum`, `tower` | `http::RateLimit`, a layer that limits each authenticated user |
+//! | `http` | `policy`, which turns requests into charges, and the wording of responses |
+
+mod arithmetic;
+mod charge;
+mod clock;
+mod decision;
+mod error;
+mod key;
+mod limit;
+mod limiter;
+mod random;
+pub mod store;
+mod throttle;
+mod time;
+
+pub use charge::Charge;
+pub use clock::{Clock, ManualClock};
+pub use decision::{Allowance, Decision};
+pub use error::{BoxError, Error, ErrorKind, InvalidValue};
+pub use key::{Key, KeyKind};
+pub use limit::{Calendar, Limit, LimitKind, Limits, parse_duration};
+pub use limiter::{Limiter, LimiterBuilder, OnError, Receipt};
+pub use store::application::{AllowanceStorage, SavedAllowance};

@@ -1,0 +1,93 @@
+//! Where allowances live.
+//!
+//! A [`Limiter`](crate::Limiter) keeps them in memory unless it is given a [`Store`], which lets
+//! several processes enforce one limit. A store supplies only atomicity and time:
+//!
+//! ```
+//! use std::{collections::HashMap, sync::Mutex};
+//! use stipend::store::{Batch, Store, StoreFuture};
+//!
+//! #[derive(Default)]
+//! struct Map(Mutex<HashMap<String, String>>);
+//!
+//! impl Store for Map {
+//!     fn transact<'a>(&'a self, batch: &'a mut Batch) -> StoreFuture<'a> {
+//!         Box::pin(async move {
+//!             let mut map = self.0.lock().unwrap();
+//!             let stored: Vec<_> = batch.keys().iter().map(|key| map.get(key).cloned()).collect();
+//!             for write in batch.decide(batch.local_time(), stored) {
+//!                 match write.state {
+//!                     Some(state) => map.insert(write.key, state),
+//!                     None => map.remove(&write.key),
+//!                 };
+//!             }
+//!             Ok(())
+//!         })
+//!     }
+//! }
+//!
+//! let limiter = stipend::Limiter::builder().store(Map::default()).build();
+//! ```
+
+pub(crate) mod application;
+pub(crate) mod batch;
+mod encoding;
+pub(crate) mod memory;
+#[doc(hidden)]
+pub mod records;
+pub(crate) mod shared;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+pub use batch::{Batch, Write};
+
+use crate::{Charge, Error};
+use place::Place;
+use records::Records;
+
+/// What a [`Store`]'s methods return.
+pub type StoreFuture<'a, T = ()> = Pin<Box<dyn Future<Output = Result<T, Error>> + Send + 'a>>;
+
+/// State that several processes share.
+///
+/// The limiter batches calls, applies the time-out, notices an outage and repeats refusals, so a
+/// store does none of that.
+pub trait Store: Send + Sync + 'static {
+    /// As one atomic step: locks [`Batch::keys`], reads their state and then the time, calls
+    /// [`Batch::decide`], and saves what that returns.
+    ///
+    /// Keys that have no state yet must be locked too. The future is dropped at the time-out.
+    /// Never repeat a write that may have been applied.
+    fn transact<'a>(&'a self, batch: &'a mut Batch) -> StoreFuture<'a>;
+
+    /// Reaches the store and checks its settings, for [`Limiter::connect`](crate::Limiter::connect).
+    /// `transact` must work whether or not this was called.
+    fn connect(&self) -> StoreFuture<'_> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// Where `charges[index]` is decided. `None` keeps it in memory.
+    #[doc(hidden)]
+    fn place(&self, _charges: &[Charge<'_>], _index: usize) -> Option<Place> {
+        Some(Place::default())
+    }
+
+    /// Keeps what is not an allowance. `None` keeps that in memory.
+    #[doc(hidden)]
+    fn records(&self) -> Option<Arc<dyn Records>> {
+        None
+    }
+}
+
+/// Other crates cannot name this type, so only the built-in stores override `Store::place`.
+pub(crate) mod place {
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct Place {
+        /// Charges of one group are decided atomically. Groups are charged in turn, and refunded
+        /// if a later one refuses.
+        pub(crate) group: u64,
+        /// Each lane has one batch in flight. A call joins the lane of its first charge.
+        pub(crate) lane: u64,
+    }
+}

@@ -1,0 +1,110 @@
+//! What every shared store needs around it: batching, a time-out, outage detection, and the
+//! local repeat of a refusal.
+
+mod health;
+mod lanes;
+mod refusals;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::batch::Call;
+use super::{Batch, Store, StoreFuture};
+use crate::arithmetic::Operation;
+use crate::{Charge, Clock, Decision, Error, ErrorKind};
+use health::Health;
+use lanes::{Answer, Lanes};
+use refusals::Refusals;
+
+/// Connecting may include TLS and creating tables, so it gets longer than a decision does.
+const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct SharedStore {
+    pub(crate) store: Box<dyn Store>,
+    timeout: Duration,
+    clock: Clock,
+    lanes: Lanes,
+    health: Health,
+    refusals: Refusals,
+}
+
+/// A call that has been sent or queued. Dropping it does not withdraw a settlement.
+pub(crate) enum Submitted {
+    Answered(Result<Decision, Error>),
+    Queued(Answer),
+}
+
+impl Submitted {
+    pub(crate) async fn answer(self) -> Result<Decision, Error> {
+        match self {
+            Self::Answered(answer) => answer,
+            Self::Queued(answer) => answer.await.unwrap_or_else(|_| {
+                Err(Error::new(ErrorKind::Unavailable, "the task that talks to the store ended"))
+            }),
+        }
+    }
+}
+
+impl SharedStore {
+    pub(crate) fn new(store: Box<dyn Store>, timeout: Duration, clock: Clock) -> Arc<Self> {
+        let (lanes, health, refusals) = Default::default();
+        Arc::new(Self { store, timeout, clock, lanes, health, refusals })
+    }
+
+    /// Why the store is down, if it is.
+    pub(crate) fn outage(&self) -> Option<Error> {
+        self.health.outage()
+    }
+
+    pub(crate) async fn connect(self: &Arc<Self>) -> Result<(), Error> {
+        self.reconnect().await.inspect_err(|error| {
+            if error.kind() == ErrorKind::Unavailable {
+                self.declare_down(error, None);
+            }
+        })
+    }
+
+    async fn reconnect(&self) -> Result<(), Error> {
+        within(self.timeout.max(MIN_CONNECT_TIMEOUT), self.store.connect()).await
+    }
+
+    /// Queues at once, so that calls in one lane reach the store in the order they were made.
+    pub(crate) fn submit(
+        self: &Arc<Self>,
+        operation: Operation,
+        charges: &[Charge<'_>],
+        lane: u64,
+    ) -> Submitted {
+        if let Some(outage) = self.health.outage() {
+            return Submitted::Answered(Err(outage));
+        }
+        let call = Call::new(operation, charges);
+        match operation {
+            Operation::Take => {
+                if let Some(refusal) =
+                    self.refusals.repeat(&call.keys, charges, self.clock.timestamp())
+                {
+                    return Submitted::Answered(Ok(refusal));
+                }
+            }
+            Operation::Settle | Operation::Reset => self.refusals.forget(&call.keys),
+            Operation::Peek | Operation::Renew => {}
+        }
+        self.enqueue(call, lane)
+            .map_or_else(|error| Submitted::Answered(Err(error)), Submitted::Queued)
+    }
+
+    /// Sends one batch. A batch that timed out may have been applied, so it is never repeated.
+    async fn transact(&self, batch: &mut Batch) -> Result<(), Error> {
+        within(self.timeout, self.store.transact(batch)).await
+    }
+}
+
+async fn within(timeout: Duration, work: StoreFuture<'_>) -> Result<(), Error> {
+    tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| {
+        Err(Error::new(
+            ErrorKind::Unavailable,
+            format!("the store did not answer within {timeout:?}"),
+        ))
+    })
+}
