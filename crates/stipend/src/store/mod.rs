@@ -31,6 +31,8 @@
 
 pub(crate) mod application;
 pub(crate) mod batch;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod encoding;
 pub(crate) mod memory;
 #[doc(hidden)]
