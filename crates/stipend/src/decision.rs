@@ -38,7 +38,7 @@ impl Decision {
     /// The allowance that matters most: on a refusal the one with the longest wait, otherwise the
     /// one with the least remaining. `None` if no limit applied.
     pub fn allowance(&self) -> Option<&Allowance> {
-        Allowance::tightest(self.allowances.iter())
+        Allowance::tightest(self.allowances.iter(), |allowance| allowance)
     }
 
     /// Every allowance that was judged, in the order of the charges.
@@ -146,15 +146,16 @@ impl Allowance {
         self.at.into()
     }
 
-    pub(crate) fn tightest<'a>(all: impl Iterator<Item = &'a Self>) -> Option<&'a Self> {
-        let looseness = |one: &Self| {
-            let wait = one.retry_after().unwrap_or(if one.refused() {
-                Duration::MAX
-            } else {
-                Duration::ZERO
-            });
-            (Reverse(wait), one.remaining(), Reverse(one.reset()))
+    /// The item whose allowance matters most: see [`Decision::allowance`].
+    pub(crate) fn tightest<T>(
+        items: impl Iterator<Item = T>,
+        allowance: impl Fn(&T) -> &Self,
+    ) -> Option<T> {
+        let looseness = |item: &T| {
+            let one = allowance(item);
+            let never = if one.refused() { Duration::MAX } else { Duration::ZERO };
+            (Reverse(one.retry_after().unwrap_or(never)), one.remaining(), Reverse(one.reset()))
         };
-        all.reduce(|best, next| if looseness(next) < looseness(best) { next } else { best })
+        items.reduce(|best, next| if looseness(&next) < looseness(&best) { next } else { best })
     }
 }

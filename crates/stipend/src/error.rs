@@ -79,6 +79,12 @@ impl std::error::Error for Error {
 #[error("{0}")]
 pub struct InvalidValue(pub(crate) String);
 
+impl From<std::convert::Infallible> for InvalidValue {
+    fn from(never: std::convert::Infallible) -> Self {
+        match never {}
+    }
+}
+
 impl From<InvalidValue> for Error {
     fn from(error: InvalidValue) -> Self {
         Self::new(ErrorKind::Setup, error.0)

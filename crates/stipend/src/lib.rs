@@ -27,9 +27,13 @@ mod charge;
 mod clock;
 mod decision;
 mod error;
+#[cfg(feature = "http")]
+pub mod http;
 mod key;
 mod limit;
 mod limiter;
+#[cfg(feature = "http")]
+pub mod policy;
 mod random;
 pub mod store;
 mod throttle;

@@ -55,6 +55,14 @@ impl From<Limit> for Limits {
     }
 }
 
+impl TryFrom<&str> for Limits {
+    type Error = InvalidValue;
+
+    fn try_from(text: &str) -> Result<Self, InvalidValue> {
+        text.parse()
+    }
+}
+
 impl Deref for Limits {
     type Target = [Limit];
 

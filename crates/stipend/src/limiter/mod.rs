@@ -92,12 +92,7 @@ impl Limiter {
     pub fn take_now<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<Decision, Error> {
         let charges = charges.as_ref();
         validate(charges)?;
-        if self.0.shared.is_some() {
-            return Err(Error::new(
-                ErrorKind::Setup,
-                "`take_now` works only in memory; use `take`",
-            ));
-        }
+        self.require_memory()?;
         Ok(self.take_in_memory(charges))
     }
 
@@ -151,15 +146,25 @@ impl Limiter {
         &self.0.records
     }
 
-    /// Whether [`take_in_memory`](Self::take_in_memory) is all that these charges need.
     #[inline]
-    pub(crate) fn is_immediate(&self, charges: &[Charge<'_>]) -> bool {
-        self.0.shared.is_none() && charges.iter().all(|charge| charge.terms.wait == 0)
+    pub(crate) fn is_shared(&self) -> bool {
+        self.0.shared.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn require_memory(&self) -> Result<(), Error> {
+        if self.is_shared() {
+            return Err(Error::new(
+                ErrorKind::Setup,
+                "`take_now` works only in memory; use `take`",
+            ));
+        }
+        Ok(())
     }
 
     /// For charges that are known to be distinct and within bounds.
     pub(crate) async fn take_valid(&self, charges: &[Charge<'_>]) -> Result<Decision, Error> {
-        if self.is_immediate(charges) {
+        if !self.is_shared() && charges.iter().all(|charge| charge.terms.wait == 0) {
             return Ok(self.take_in_memory(charges));
         }
         // Boxed, so that the future of an immediate decision stays small.

@@ -84,6 +84,23 @@ impl Limiter {
     }
 }
 
+#[cfg(feature = "tower")]
+impl Limiter {
+    /// Gives back the charges of an admission that its receipt does not cover.
+    pub(crate) fn refund_final_charges(&self, charges: &[Charge<'_>], decision: &Decision) {
+        let (mut refunds, mut places) = (Vec::new(), Vec::new());
+        for allowance in &decision.allowances {
+            let charge = charges[allowance.charge];
+            if !Receipt::is_needed(charge.as_ref()) {
+                refunds.push(charge.settlement(allowance.at, 0));
+                places
+                    .push(self.place(charges, allowance.charge).filter(|_| !decision.is_fallback));
+            }
+        }
+        self.dispatch(Operation::Settle, &refunds, places.into_iter());
+    }
+}
+
 /// Frees the slots of a take whose caller left before the answer. Freeing a lease that was never
 /// granted does nothing.
 struct Unanswered<'a> {
@@ -133,15 +150,16 @@ impl Receipt {
     /// repeated if the store fails.
     pub async fn settle(&self, true_cost: u64) -> Result<(), Error> {
         check_cost(true_cost)?;
-        self.settle_each(|_| Some(true_cost)).await
+        let settling = self.settle_each(&|_| Some(true_cost));
+        settling.await
     }
 
     /// Settles the estimates for whose position `true_cost` gives a cost. The work starts at once,
     /// and goes on even if the future is dropped.
-    pub(crate) fn settle_each<F: Fn(usize) -> Option<u64>>(
+    pub(crate) fn settle_each(
         &self,
-        true_cost: F,
-    ) -> impl Future<Output = Result<(), Error>> + Send + use<F> {
+        true_cost: &dyn Fn(usize) -> Option<u64>,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         let is_due = |taken: &mut Taken| true_cost(taken.position).is_some();
         let mut due: Vec<Taken> = self.0.estimates.lock().extract_if(.., is_due).collect();
         due.retain(|taken| true_cost(taken.position) != Some(taken.charge.borrow().terms.cost));
@@ -166,6 +184,11 @@ impl Receipt {
 
     pub(crate) fn has_estimates(&self) -> bool {
         !self.0.estimates.lock().is_empty()
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn holds_slots(&self) -> bool {
+        !self.0.slots.is_empty()
     }
 
     /// The allowance of the charge at `position`, if a settlement has changed it.

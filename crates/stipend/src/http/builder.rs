@@ -1,0 +1,142 @@
+//! The middleware's settings.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Response;
+
+use super::rate_limit::{CustomRefusal, Settings, UserType};
+use super::{Headers, RateLimit, Responder};
+use crate::policy::{Outcome, Policy, PolicyBuilder, RateLimited, Rule, RuleBuilder, SettingError};
+use crate::{InvalidValue, Limiter, Limits};
+
+/// Builds a [`RateLimit`]. The first mistake is reported by [`build`](Self::build).
+///
+/// It starts with one rule, which the first few methods adjust. Routes are written as for a
+/// [`RuleBuilder`], and match the path as this layer sees it: inside axum's `nest`, without the
+/// prefix.
+#[must_use]
+pub struct RateLimitBuilder {
+    main_rule: RuleBuilder,
+    headers: Option<Headers>,
+    policy: PolicyBuilder,
+    limiter: Option<Limiter>,
+    responder: Responder,
+    user: Option<UserType>,
+    custom_refusal: Option<CustomRefusal>,
+}
+
+impl RateLimitBuilder {
+    pub(super) fn new(main_rule: RuleBuilder) -> Self {
+        Self {
+            main_rule,
+            headers: None,
+            policy: Policy::builder(),
+            limiter: None,
+            responder: Responder::default(),
+            user: None,
+            custom_refusal: None,
+        }
+    }
+
+    /// Limits requests that have no user, by address.
+    pub fn guests(self, limit: impl TryInto<Limits, Error: Into<InvalidValue>>) -> Self {
+        self.main_rule(|rule| rule.anonymous(limit))
+    }
+
+    /// The limit of a user whose own is not valid. Without it, such a user is unlimited.
+    pub fn fallback(self, limit: impl TryInto<Limits, Error: Into<InvalidValue>>) -> Self {
+        self.main_rule(|rule| rule.limit(limit))
+    }
+
+    /// Limits this route, and any others given so, rather than every request.
+    pub fn only(self, route: &str) -> Self {
+        self.main_rule(|rule| rule.only(route))
+    }
+
+    /// Spares this route. It wins over [`only`](Self::only).
+    pub fn except(self, route: &str) -> Self {
+        self.main_rule(|rule| rule.except(route))
+    }
+
+    /// What a request to this route costs; other requests cost 1.
+    pub fn route_cost(self, route: &str, cost: u64) -> Self {
+        self.main_rule(|rule| rule.route_cost(route, cost))
+    }
+
+    /// Changes any other setting of the first rule, as in `|rule| rule.refund("5xx")`.
+    pub fn main_rule(mut self, change: impl FnOnce(RuleBuilder) -> RuleBuilder) -> Self {
+        self.main_rule = change(self.main_rule);
+        self
+    }
+
+    /// Adds a rule with a name of its own, such as a stricter one for one route. All the rules
+    /// that a request meets are charged, or none.
+    pub fn rule(self, rule: Rule) -> Self {
+        self.policy(|policy| policy.rule(rule))
+    }
+
+    /// Changes a setting of the policy, as in `|policy| policy.trusted_proxy("10.0.0.0/8")`.
+    pub fn policy(mut self, change: impl FnOnce(PolicyBuilder) -> PolicyBuilder) -> Self {
+        self.policy = change(self.policy);
+        self
+    }
+
+    /// Finds users of type `U` in requests, for rules that count by user.
+    pub fn user<U: RateLimited + 'static>(mut self) -> Self {
+        self.user = Some(UserType::of::<U>());
+        self
+    }
+
+    /// Counts in this limiter, with its store, rather than in memory of the layer's own.
+    pub fn limiter(mut self, limiter: Limiter) -> Self {
+        self.limiter = Some(limiter);
+        self
+    }
+
+    /// Sets which headers describe the limits. [`Headers::NONE`] turns them off.
+    pub fn headers(mut self, headers: Headers) -> Self {
+        self.headers = Some(headers);
+        self
+    }
+
+    /// Sets the message and the form of a refusal's body.
+    pub fn responder(mut self, responder: Responder) -> Self {
+        self.responder = responder;
+        self
+    }
+
+    /// Writes refusals in place of the built-in 429. The limit headers and `Retry-After` are added
+    /// to what it returns.
+    pub fn on_refusal<B: Into<Bytes>>(
+        mut self,
+        refusal: impl Fn(&Outcome) -> Response<B> + Send + Sync + 'static,
+    ) -> Self {
+        self.custom_refusal = Some(Box::new(move |outcome| refusal(outcome).map(Into::into)));
+        self
+    }
+
+    /// Fails if a limit, a route or another setting is wrong.
+    pub fn build(self) -> Result<RateLimit, SettingError> {
+        // On the rule too, since an outer `RateLimit` may be the one that writes the headers.
+        let headers = self.headers.unwrap_or(self.responder.headers());
+        let mut main_rule = self.main_rule.build()?;
+        main_rule.headers.get_or_insert(headers);
+        Ok(RateLimit(Arc::new(Settings {
+            policy: self.policy.rule(main_rule).build()?,
+            limiter: self.limiter.unwrap_or_default(),
+            responder: self.responder.with_headers(headers),
+            user: self.user,
+            custom_refusal: self.custom_refusal,
+        })))
+    }
+}
+
+impl fmt::Debug for RateLimitBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimitBuilder")
+            .field("main_rule", &self.main_rule)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,196 @@
+//! The three dialects of limit headers.
+
+use std::fmt::{self, Write};
+use std::ops::BitOr;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::error::invalid;
+use crate::policy::Match;
+use crate::{Allowance, InvalidValue, LimitKind};
+
+/// The IETF fields list every limit, and a header must stay short.
+const MAX_LISTED: usize = 16;
+
+/// Which headers describe the limits. Combine dialects with `|`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Headers(u8);
+
+impl Headers {
+    /// None. A refusal still carries `Retry-After`.
+    pub const NONE: Self = Self(0);
+    /// `X-Rate-Limit-Limit`, `-Remaining` and `-Reset` (seconds until full). This is the default.
+    pub const YII: Self = Self(1);
+    /// `RateLimit-Policy` and `RateLimit`, as in draft 10 of the IETF's specification.
+    pub const IETF_10: Self = Self(2);
+    /// `X-RateLimit-Limit`, `-Remaining`, `-Used`, `-Resource` and `-Reset` (Unix time when full).
+    pub const GITHUB: Self = Self(4);
+
+    /// The names of the headers, in lower case.
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        self.dialects().flat_map(|dialect| dialect.headers.iter().map(HeaderName::as_str))
+    }
+
+    pub(super) fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    fn dialects(self) -> impl Iterator<Item = &'static Dialect> {
+        DIALECTS.iter().filter(move |dialect| self.contains(dialect.flag))
+    }
+}
+
+impl BitOr for Headers {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// Reads one dialect's name: `yii`, `ietf-10` or `github`.
+impl FromStr for Headers {
+    type Err = InvalidValue;
+
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        let dialect =
+            DIALECTS.iter().find(|dialect| dialect.name.eq_ignore_ascii_case(text.trim()));
+        dialect
+            .map(|dialect| dialect.flag)
+            .ok_or_else(|| invalid!("{text:?} is not one of `yii`, `ietf-10` and `github`"))
+    }
+}
+
+impl fmt::Display for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.dialects().map(|dialect| dialect.name).collect();
+        f.write_str(&if names.is_empty() { "none".to_owned() } else { names.join(", ") })
+    }
+}
+
+struct Dialect {
+    flag: Headers,
+    name: &'static str,
+    headers: &'static [HeaderName],
+}
+
+static YII: [HeaderName; 3] = [
+    HeaderName::from_static("x-rate-limit-limit"),
+    HeaderName::from_static("x-rate-limit-remaining"),
+    HeaderName::from_static("x-rate-limit-reset"),
+];
+static IETF_10: [HeaderName; 2] =
+    [HeaderName::from_static("ratelimit-policy"), HeaderName::from_static("ratelimit")];
+static GITHUB: [HeaderName; 5] = [
+    HeaderName::from_static("x-ratelimit-limit"),
+    HeaderName::from_static("x-ratelimit-remaining"),
+    HeaderName::from_static("x-ratelimit-used"),
+    HeaderName::from_static("x-ratelimit-reset"),
+    HeaderName::from_static("x-ratelimit-resource"),
+];
+static DIALECTS: [Dialect; 3] = [
+    Dialect { flag: Headers::YII, name: "yii", headers: &YII },
+    Dialect { flag: Headers::IETF_10, name: "ietf-10", headers: &IETF_10 },
+    Dialect { flag: Headers::GITHUB, name: "github", headers: &GITHUB },
+];
+
+/// Rounds up, so that a client who waits this long is never early.
+pub(super) fn whole_seconds(duration: Duration) -> u64 {
+    duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
+}
+
+/// Describes the allowances in each dialect that their rule uses, and says which were written.
+pub(super) fn write<'a>(
+    allowances: impl Iterator<Item = (&'a Match, Allowance)> + Clone,
+    default: Headers,
+    map: &mut HeaderMap,
+) -> Headers {
+    let dialects_of = move |found: &Match| found.rule().headers.unwrap_or(default);
+    let wanted =
+        allowances.clone().fold(Headers::NONE, |wanted, (found, _)| wanted | dialects_of(found));
+    for dialect in wanted.dialects() {
+        let shown =
+            allowances.clone().filter(|(found, _)| dialects_of(found).contains(dialect.flag));
+        if dialect.flag == Headers::IETF_10 {
+            write_ietf(shown, map);
+        } else if let Some((found, allowance)) =
+            Allowance::tightest(shown, |(_, allowance)| allowance)
+        {
+            match dialect.flag {
+                Headers::YII => write_yii(&allowance, map),
+                _ => write_github(found, &allowance, map),
+            }
+        }
+    }
+    wanted
+}
+
+fn write_yii(allowance: &Allowance, map: &mut HeaderMap) {
+    let figures =
+        [allowance.limit().capacity(), allowance.remaining(), whole_seconds(allowance.reset())];
+    for (name, figure) in YII.iter().zip(figures) {
+        map.insert(name, figure.into());
+    }
+}
+
+fn write_github(found: &Match, allowance: &Allowance, map: &mut HeaderMap) {
+    let (capacity, remaining) = (allowance.limit().capacity(), allowance.remaining());
+    let now = allowance.time().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let figures =
+        [capacity, remaining, capacity - remaining, whole_seconds(now + allowance.reset())];
+    let values = figures.into_iter().map(HeaderValue::from).chain(found.rule().name().parse().ok());
+    for (name, value) in GITHUB.iter().zip(values) {
+        map.insert(name, value);
+    }
+}
+
+/// Appends, since an intermediary must not remove the upstream's policies.
+fn write_ietf<'a>(
+    shown: impl Iterator<Item = (&'a Match, Allowance)> + Clone,
+    map: &mut HeaderMap,
+) {
+    // `Retry-After` should not fall before a listed `t` ends, so a refusal lists only its causes.
+    let is_refusal = shown.clone().any(|(_, allowance)| allowance.refused());
+    let (mut policies, mut quotas) = (Vec::new(), Vec::new());
+    for (found, allowance) in shown {
+        let (name, limit) = (policy_name(found, &allowance), allowance.limit());
+        let mut policy = format!("\"{name}\";q={}", limit.count());
+        let mut quota = format!("\"{name}\";r={}", allowance.remaining());
+        if limit.kind() == LimitKind::Concurrent {
+            policy.push_str(";qu=\"concurrent-requests\"");
+        } else {
+            let _ = write!(quota, ";t={}", whole_seconds(allowance.next_refill()));
+        }
+        // `w` is whole seconds, which neither a month nor 500 ms is.
+        if let Some(window) =
+            limit.window().filter(|window| window.subsec_nanos() == 0 && limit.months().is_none())
+        {
+            let _ = write!(policy, ";w={}", window.as_secs());
+        }
+        if limit.capacity() != limit.count() {
+            let _ = write!(policy, ";stipend-burst={}", limit.capacity());
+        }
+        policies.push(policy);
+        if allowance.refused() || !is_refusal {
+            quotas.push(quota);
+        }
+    }
+    for (name, mut items) in IETF_10.iter().zip([policies, quotas]) {
+        items.truncate(MAX_LISTED);
+        let upstream = map.get_all(name).iter().filter_map(|value| value.to_str().ok());
+        let list: Vec<&str> = items.iter().map(String::as_str).chain(upstream).collect();
+        if let Ok(value) = list.join(", ").parse() {
+            map.insert(name, value);
+        }
+    }
+}
+
+/// The rule's name, and the limit too where the rule has several.
+pub(super) fn policy_name(found: &Match, allowance: &Allowance) -> String {
+    match found.limits().len() {
+        1 => found.rule().name().to_owned(),
+        _ => format!("{}-{}", found.rule().name(), allowance.limit()).replace(' ', "-"),
+    }
+}

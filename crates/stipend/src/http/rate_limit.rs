@@ -1,0 +1,163 @@
+//! The middleware's steps, whatever the framework.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use bytes::Bytes;
+use http::{Extensions, HeaderMap, Response};
+
+use super::{Audience, RateLimitBuilder, Responder};
+use crate::policy::{Bill, Outcome, Policy, RateLimited, Request, Rule};
+use crate::{Error, InvalidValue, Limiter, Limits};
+
+pub(super) type FindUser = fn(&Extensions) -> Option<&dyn RateLimited>;
+pub(super) type CustomRefusal = Box<dyn Fn(&Outcome) -> Response<Bytes> + Send + Sync>;
+
+/// Middleware that limits each user: a tower layer, for axum and hyper. Clones share their counts.
+///
+/// Authentication must run first and put the user, or an `Arc` of it, into the request's
+/// extensions. In axum, that means adding its layer after this one.
+///
+/// ```
+/// # use stipend::{InvalidValue, Limits, policy::{RateLimited, Request}};
+/// # #[derive(Clone)] struct User;
+/// # impl RateLimited for User {
+/// #     fn id(&self) -> std::borrow::Cow<'_, str> { "7".into() }
+/// #     fn rate_limit(&self, _: &Request<'_>) -> Result<Limits, InvalidValue> { "100/10m".parse() }
+/// # }
+/// # let authenticate = axum::Extension(User);
+/// use axum::{Router, routing::get};
+/// use stipend::http::RateLimit;
+///
+/// let app: Router = Router::new()
+///     .route("/", get(async || "Hello"))
+///     .layer(RateLimit::per_user::<User>().guests("20/m").build()?)
+///     .layer(authenticate);
+/// # Ok::<(), stipend::BoxError>(())
+/// ```
+///
+/// A second `RateLimit` may sit inside the first, on one route. If it refuses, the outer one gives
+/// its charge back, and the headers describe whichever is tighter.
+#[derive(Clone)]
+pub struct RateLimit(pub(super) Arc<Settings>);
+
+pub(super) struct Settings {
+    pub(super) policy: Policy,
+    pub(super) limiter: Limiter,
+    pub(super) responder: Responder,
+    pub(super) user: Option<UserType>,
+    pub(super) custom_refusal: Option<CustomRefusal>,
+}
+
+pub(super) struct UserType {
+    name: &'static str,
+    pub(super) find: FindUser,
+    has_seen_request: AtomicBool,
+}
+
+impl UserType {
+    pub(super) fn of<U: RateLimited + 'static>() -> Self {
+        let find: FindUser = |extensions| {
+            let user =
+                extensions.get::<U>().or_else(|| extensions.get::<Arc<U>>().map(Arc::as_ref));
+            user.map(|user| user as _)
+        };
+        Self { name: std::any::type_name::<U>(), find, has_seen_request: false.into() }
+    }
+
+    /// The commonest mistake is a layer that runs before authentication, and so limits nobody.
+    fn warn_if_first_request_has_none(&self, user: Option<&dyn RateLimited>) {
+        if !self.has_seen_request.load(Relaxed)
+            && !self.has_seen_request.swap(true, Relaxed)
+            && user.is_none()
+        {
+            tracing::warn!(
+                "the first request had no `{}`, so it counts as a guest's; if it was not, \
+                 authentication must run before the rate limit",
+                self.name
+            );
+        }
+    }
+}
+
+impl RateLimit {
+    /// Limits each user of type `U` as its [`RateLimited`] methods say. Guests are unlimited.
+    pub fn per_user<U: RateLimited + 'static>() -> RateLimitBuilder {
+        RateLimitBuilder::new(Rule::builder().ask_user().anonymous(Limits::UNLIMITED)).user::<U>()
+    }
+
+    /// Limits each client address.
+    pub fn per_address(limit: impl TryInto<Limits, Error: Into<InvalidValue>>) -> RateLimitBuilder {
+        RateLimitBuilder::new(Rule::builder().by("ip").limit(limit))
+    }
+
+    /// The limiter that holds the counts.
+    pub fn limiter(&self) -> &Limiter {
+        &self.0.limiter
+    }
+
+    pub(super) fn assess<'a>(
+        &self,
+        request: Request<'a>,
+        user: Option<&'a dyn RateLimited>,
+    ) -> Result<Bill, Error> {
+        let bill = self.0.policy.assess(&user.map_or(request, |user| request.with_user(user)))?;
+        if let Some(user_type) = self.0.user.as_ref().filter(|_| bill.matches().next().is_some()) {
+            user_type.warn_if_first_request_has_none(user);
+        }
+        Ok(bill)
+    }
+}
+
+impl fmt::Debug for RateLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimit").field("policy", &self.0.policy).finish_non_exhaustive()
+    }
+}
+
+/// One request on its way through one `RateLimit`.
+pub(super) struct Passage {
+    pub(super) rate_limit: RateLimit,
+    pub(super) audience: Audience,
+    /// The outcome of the `RateLimit` that this one sits inside.
+    pub(super) outer: Option<Outcome>,
+}
+
+impl Passage {
+    /// An admission, or the response that ends the request.
+    pub(super) fn admit(
+        &self,
+        decided: Result<Outcome, Error>,
+    ) -> Result<Outcome, Box<Response<Bytes>>> {
+        let Settings { responder, custom_refusal, .. } = &*self.rate_limit.0;
+        let outcome = decided.map_err(|error| responder.failure(&error, self.audience))?;
+        if let Some(outer) = &self.outer {
+            outer.nest(&outcome);
+        }
+        if outcome.is_allowed() {
+            return Ok(outcome);
+        }
+        let mut response = match custom_refusal {
+            Some(custom) => custom(&outcome),
+            None => responder.bare_refusal(&outcome, self.audience),
+        };
+        self.add_headers(&outcome, response.headers_mut());
+        Err(Box::new(response))
+    }
+
+    /// Only the outermost `RateLimit` writes headers, for all of them.
+    pub(super) fn add_headers(&self, outcome: &Outcome, headers: &mut HeaderMap) {
+        if self.outer.is_none() {
+            let allowances = outcome.with_nested().flat_map(Outcome::allowances);
+            self.rate_limit.0.responder.describe(allowances, self.audience, headers);
+        }
+    }
+
+    /// Call before settling: a request that was refused further in costs nothing here either.
+    pub(super) fn refund_if_refused_within(&self, outcome: &Outcome) {
+        if !outcome.with_nested().all(Outcome::is_allowed) {
+            outcome.refund(&self.rate_limit.0.limiter);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The body of a response that passed through the layer.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+
+use crate::policy::Outcome;
+
+pin_project! {
+    /// The inner service's body, or a refusal's. It holds the request's concurrent slots until it
+    /// ends or is dropped.
+    #[derive(Debug)]
+    pub struct ResponseBody<B> {
+        #[pin]
+        inner: Option<B>,
+        text: Bytes,
+        holding: Option<Outcome>,
+    }
+}
+
+impl<B> ResponseBody<B> {
+    /// Passes on `body`, and keeps `outcome` for as long as it needs to be kept.
+    pub fn passing(body: B, outcome: Outcome) -> Self {
+        Self {
+            inner: Some(body),
+            text: Bytes::new(),
+            holding: outcome.holds_slots().then_some(outcome),
+        }
+    }
+}
+
+impl<B> From<Bytes> for ResponseBody<B> {
+    fn from(text: Bytes) -> Self {
+        Self { inner: None, text, holding: None }
+    }
+}
+
+impl<B> Default for ResponseBody<B> {
+    fn default() -> Self {
+        Bytes::new().into()
+    }
+}
+
+impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let this = self.project();
+        let Some(mut inner) = this.inner.as_pin_mut() else {
+            let text = std::mem::take(this.text);
+            return Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(text))));
+        };
+        let frame = ready!(inner.as_mut().poll_frame(context));
+        // Before the last bytes leave, so that a client who has them all finds the slot free.
+        if this.holding.is_some() && (!matches!(frame, Some(Ok(_))) || inner.is_end_stream()) {
+            *this.holding = None;
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.as_ref().map_or(self.text.is_empty(), B::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.as_ref().map_or(SizeHint::with_exact(self.text.len() as u64), B::size_hint)
+    }
+}

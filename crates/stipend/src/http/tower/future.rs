@@ -1,0 +1,130 @@
+//! One request's way through the layer: decide, call, settle.
+
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use pin_project_lite::pin_project;
+use tower_service::Service;
+
+use super::ResponseBody;
+use crate::Error;
+use crate::http::rate_limit::Passage;
+use crate::policy::{Bill, Outcome};
+
+pin_project! {
+    /// The response of a [`RateLimitService`](super::RateLimitService).
+    pub struct ResponseFuture<S, In, Out> where S: Service<Request<In>> {
+        passage: Passage,
+        #[pin]
+        calling: Option<S::Future>,
+        step: Step<S, In, Out>,
+    }
+}
+
+enum Step<S, In, Out> {
+    Deciding(BoxFuture<'static, Result<Outcome, Error>>, Box<(S, Request<In>)>),
+    Calling(Outcome),
+    Settling(BoxFuture<'static, ()>, Outcome, Box<Response<Out>>),
+    Refused(Box<Response<bytes::Bytes>>),
+    Done,
+}
+
+impl<S, In, Out> ResponseFuture<S, In, Out>
+where
+    S: Service<Request<In>, Response = Response<Out>> + Clone,
+{
+    pub(super) fn new(
+        passage: Passage,
+        bill: Result<Bill, Error>,
+        inner: &mut S,
+        request: Request<In>,
+    ) -> Self {
+        let limiter = passage.rate_limit.limiter();
+        let (step, calling) = match bill {
+            Ok(bill) if !bill.is_immediate(limiter) => {
+                let limiter = limiter.clone();
+                // The service that was polled ready is the one that must be called.
+                let ready = mem::replace(inner, inner.clone());
+                (
+                    Step::Deciding(
+                        Box::pin(async move { bill.take(&limiter).await }),
+                        Box::new((ready, request)),
+                    ),
+                    None,
+                )
+            }
+            bill => proceed(&passage, bill.and_then(|bill| bill.take_now(limiter)), inner, request),
+        };
+        Self { passage, calling, step }
+    }
+}
+
+fn proceed<S: Service<Request<In>>, In, Out>(
+    passage: &Passage,
+    decided: Result<Outcome, Error>,
+    inner: &mut S,
+    mut request: Request<In>,
+) -> (Step<S, In, Out>, Option<S::Future>) {
+    match passage.admit(decided) {
+        Ok(outcome) => {
+            request.extensions_mut().insert(outcome.clone());
+            (Step::Calling(outcome), Some(inner.call(request)))
+        }
+        Err(response) => (Step::Refused(response), None),
+    }
+}
+
+fn finish<Out>(
+    passage: &Passage,
+    outcome: Outcome,
+    mut response: Response<Out>,
+) -> Response<ResponseBody<Out>> {
+    passage.add_headers(&outcome, response.headers_mut());
+    response.map(|body| ResponseBody::passing(body, outcome))
+}
+
+impl<S, In, Out> Future for ResponseFuture<S, In, Out>
+where
+    S: Service<Request<In>, Response = Response<Out>>,
+{
+    type Output = Result<Response<ResponseBody<Out>>, S::Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Step::Deciding(deciding, _) = this.step {
+            let decided = ready!(deciding.as_mut().poll(context));
+            if let Step::Deciding(_, waiting) = mem::replace(this.step, Step::Done) {
+                let (mut inner, request) = *waiting;
+                let calling;
+                (*this.step, calling) = proceed(this.passage, decided, &mut inner, request);
+                this.calling.set(calling);
+            }
+        }
+        if let Some(calling) = this.calling.as_mut().as_pin_mut() {
+            let response = ready!(calling.poll(context));
+            this.calling.set(None);
+            if let Step::Calling(outcome) = mem::replace(this.step, Step::Done) {
+                let response = response?;
+                this.passage.refund_if_refused_within(&outcome);
+                if !outcome.has_estimates() {
+                    return Poll::Ready(Ok(finish(this.passage, outcome, response)));
+                }
+                let settling = outcome.settle_by_response(response.status(), response.headers());
+                *this.step = Step::Settling(Box::pin(settling), outcome, Box::new(response));
+            }
+        }
+        if let Step::Settling(settling, ..) = this.step {
+            ready!(settling.as_mut().poll(context));
+        }
+        match mem::replace(this.step, Step::Done) {
+            Step::Settling(_, outcome, response) => {
+                Poll::Ready(Ok(finish(this.passage, outcome, *response)))
+            }
+            Step::Refused(response) => Poll::Ready(Ok(response.map(ResponseBody::from))),
+            _ => Poll::Pending,
+        }
+    }
+}

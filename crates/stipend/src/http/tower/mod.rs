@@ -1,0 +1,84 @@
+//! The types that [`RateLimit`] makes as a tower layer.
+//!
+//! The client's address comes from a `SocketAddr` in the request's extensions or, with the `axum`
+//! feature, from `ConnectInfo<SocketAddr>`. Requests that have neither share one allowance.
+
+mod body;
+mod future;
+
+use std::net::{IpAddr, SocketAddr};
+use std::task::{Context, Poll};
+
+use http::{Extensions, Response};
+use http_body::Body;
+use tower_layer::Layer;
+use tower_service::Service;
+
+pub use body::ResponseBody;
+pub use future::ResponseFuture;
+
+use super::rate_limit::Passage;
+use super::{Audience, RateLimit};
+use crate::policy::Request;
+
+impl<S> Layer<S> for RateLimit {
+    type Service = RateLimitService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        RateLimitService { inner, rate_limit: self.clone() }
+    }
+}
+
+/// A service behind a [`RateLimit`].
+#[derive(Clone, Debug)]
+pub struct RateLimitService<S> {
+    inner: S,
+    rate_limit: RateLimit,
+}
+
+impl<S, In, Out> Service<http::Request<In>> for RateLimitService<S>
+where
+    S: Service<http::Request<In>, Response = Response<Out>> + Clone,
+    In: Body,
+{
+    type Response = Response<ResponseBody<Out>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, In, Out>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, request: http::Request<In>) -> Self::Future {
+        let facts = facts(&request);
+        let user =
+            self.rate_limit.0.user.as_ref().and_then(|user| (user.find)(request.extensions()));
+        let bill = self.rate_limit.assess(facts, user);
+        let passage = Passage {
+            rate_limit: self.rate_limit.clone(),
+            audience: Audience::of(&facts),
+            outer: request.extensions().get().cloned(),
+        };
+        ResponseFuture::new(passage, bill, &mut self.inner, request)
+    }
+}
+
+fn facts<B: Body>(request: &http::Request<B>) -> Request<'_> {
+    let mut facts = Request::from_http(request);
+    if !request.body().is_end_stream() {
+        facts = facts.with_body();
+    }
+    #[cfg(feature = "axum")]
+    if let Some(route) = request.extensions().get::<axum::extract::MatchedPath>() {
+        facts = facts.with_route(route.as_str());
+    }
+    peer(request.extensions()).map_or(facts, |peer| facts.with_peer(peer))
+}
+
+fn peer(extensions: &Extensions) -> Option<IpAddr> {
+    let peer = extensions.get::<SocketAddr>();
+    #[cfg(feature = "axum")]
+    let peer = peer
+        .or_else(|| extensions.get::<axum::extract::ConnectInfo<SocketAddr>>().map(|info| &info.0));
+    peer.map(SocketAddr::ip)
+}

@@ -1,0 +1,71 @@
+//! Who the client is, by address.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+use compact_str::{CompactString, ToCompactString, format_compact};
+use ipnet::IpNet;
+
+use super::Request;
+use crate::InvalidValue;
+use crate::error::invalid;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Networks(Vec<IpNet>);
+
+impl Networks {
+    pub(super) fn add(&mut self, text: &str) -> Result<(), InvalidValue> {
+        let trimmed = text.trim();
+        let single = || trimmed.parse().map(|address: IpAddr| address.to_canonical().into());
+        let network = trimmed.parse().or_else(|_| single()).map_err(|_| {
+            invalid!("{text:?} is not an address or a network; write it as in `192.0.2.1` or `10.0.0.0/8`")
+        })?;
+        self.0.push(network);
+        Ok(())
+    }
+
+    pub(super) fn contains(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|network| network.contains(&address.to_canonical()))
+    }
+
+    pub(super) fn list(&self) -> &[IpNet] {
+        &self.0
+    }
+}
+
+/// Walks `X-Forwarded-For` from the right, since each proxy appends its own peer and whatever lies
+/// left of the first stranger is that stranger's invention.
+pub(super) fn client(request: &Request<'_>, trusted: &Networks) -> Option<IpAddr> {
+    if request.client.is_some() {
+        return request.client.map(|client| client.to_canonical());
+    }
+    let mut client = request.peer?;
+    if trusted.contains(client) {
+        let lines = request.headers().get_all("x-forwarded-for").iter().rev();
+        let hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
+        for hop in hops.map(<[u8]>::trim_ascii).filter(|hop| !hop.is_empty()).map_while(read_hop) {
+            client = hop;
+            if !trusted.contains(hop) {
+                break;
+            }
+        }
+    }
+    Some(client.to_canonical())
+}
+
+/// Some proxies add the port, or brackets.
+fn read_hop(hop: &[u8]) -> Option<IpAddr> {
+    let hop = str::from_utf8(hop).ok()?;
+    let bare = hop.strip_prefix('[').and_then(|hop| hop.strip_suffix(']')).unwrap_or(hop);
+    bare.parse().or_else(|_| hop.parse().map(|socket: SocketAddr| socket.ip())).ok()
+}
+
+/// One customer usually holds a whole IPv6 network, so the network is the key.
+pub(super) fn key_id(address: IpAddr, ipv6_prefix: u8) -> CompactString {
+    match address {
+        IpAddr::V4(address) => address.to_compact_string(),
+        IpAddr::V6(address) => {
+            let network = address.to_bits() & (u128::MAX << (128 - ipv6_prefix));
+            format_compact!("{}/{ipv6_prefix}", Ipv6Addr::from_bits(network))
+        }
+    }
+}

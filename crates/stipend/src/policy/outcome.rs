@@ -1,0 +1,180 @@
+//! A request's decision, with the rules behind it.
+
+use std::slice;
+use std::sync::Arc;
+
+use http::{HeaderMap, StatusCode};
+
+use super::{Bill, Match, Rule};
+use crate::limiter::check_cost;
+use crate::{Allowance, Decision, Error};
+
+/// What a [`Policy`](super::Policy) decided for one request. Clones are cheap.
+///
+/// The layer puts it into the request, so an axum handler can take `Extension<Outcome>`. It holds
+/// the request's concurrent slots until its last clone is dropped.
+#[derive(Clone, Debug)]
+#[must_use = "an outcome may be a refusal"]
+pub struct Outcome(Arc<Decided>);
+
+#[derive(Debug)]
+struct Decided {
+    bill: Bill,
+    decision: Decision,
+    /// One for each shadow rule, or none at all on a refusal. `None` where the store failed.
+    shadows: Vec<Option<Decision>>,
+    /// The outcome of middleware that sits inside the one that made this.
+    #[cfg(feature = "tower")]
+    nested: std::sync::OnceLock<Outcome>,
+}
+
+/// The match that the charge at `position` belongs to.
+fn owner(matches: &[Match], mut position: usize) -> Option<&Match> {
+    matches.iter().find(|found| {
+        let is_owner = position < found.limits().len();
+        position = position.saturating_sub(found.limits().len());
+        is_owner
+    })
+}
+
+impl Outcome {
+    pub(super) fn new(bill: Bill, decision: Decision, shadows: Vec<Option<Decision>>) -> Self {
+        Self(Arc::new(Decided {
+            bill,
+            decision,
+            shadows,
+            #[cfg(feature = "tower")]
+            nested: Default::default(),
+        }))
+    }
+
+    pub(super) fn logging_shadows(self) -> Self {
+        for (found, decision) in self.shadows() {
+            if let Some(allowance) = decision.allowance().filter(|allowance| allowance.refused())
+                && let Some(count) = found.rule.shadow_log.due(allowance.at)
+            {
+                let (rule, key, limit) = (found.rule.name(), found.key().id(), allowance.limit());
+                tracing::info!(rule, count, latest_key = ?key, %limit, "a shadow rule would have refused");
+            }
+        }
+        self
+    }
+
+    /// Whether the request may go ahead.
+    pub fn is_allowed(&self) -> bool {
+        self.0.decision.allowed
+    }
+
+    /// The decision on the enforced rules, as it was made.
+    pub fn decision(&self) -> &Decision {
+        &self.0.decision
+    }
+
+    /// The rules that the request met.
+    pub fn bill(&self) -> &Bill {
+        &self.0.bill
+    }
+
+    /// Each enforced allowance with its rule, as any settlement has left it.
+    pub fn allowances(&self) -> impl Iterator<Item = (&Match, Allowance)> + Clone {
+        let Decided { bill, decision, .. } = &*self.0;
+        decision.allowances.iter().filter_map(|allowance| {
+            let settled = decision
+                .receipt
+                .as_ref()
+                .and_then(|receipt| receipt.settled_allowance(allowance.charge));
+            Some((owner(&bill.enforced, allowance.charge)?, settled.unwrap_or(*allowance)))
+        })
+    }
+
+    /// The allowance that matters most, with its rule: on a refusal the one with the longest wait,
+    /// otherwise the one with the least remaining. `None` if no limit applied.
+    pub fn allowance(&self) -> Option<(&Match, Allowance)> {
+        Allowance::tightest(self.allowances(), |(_, allowance)| allowance)
+    }
+
+    /// What each shadow rule would have decided.
+    pub fn shadows(&self) -> impl Iterator<Item = (&Match, &Decision)> {
+        let decisions = self.0.bill.shadow.iter().zip(&self.0.shadows);
+        decisions.filter_map(|(found, decision)| Some((found, decision.as_ref()?)))
+    }
+
+    /// Replaces the estimate of every rule that has [`settle`](super::RuleBuilder::settle) with
+    /// the true cost. Each rule is settled once: this, or the response, whichever comes first.
+    pub async fn settle(&self, true_cost: u64) -> Result<(), Error> {
+        check_cost(true_cost)?;
+        self.settle_rules(|rule| rule.settle.as_ref().map(|_| true_cost)).await
+    }
+
+    /// Whether [`settle_by_response`](Self::settle_by_response) might do anything.
+    pub fn has_estimates(&self) -> bool {
+        self.decisions().any(|(_, decision)| decision.receipt().is_some())
+    }
+
+    /// Whether the outcome must be kept until the response's body ends.
+    pub fn holds_slots(&self) -> bool {
+        self.decisions().any(|(_, decision)| {
+            decision.receipt.as_ref().is_some_and(|receipt| receipt.holds_slots())
+        })
+    }
+
+    /// Applies each rule's `refund` and `settle` to a response. If the store fails, the estimate
+    /// stands. The work starts at once, and goes on even if the future is dropped.
+    pub fn settle_by_response(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+    ) -> impl Future<Output = ()> + Send + use<> {
+        let settling = self.settle_rules(|rule| rule.true_cost(status, headers));
+        async move {
+            if let Err(error) = settling.await {
+                tracing::debug!(%error, "a settlement failed, so its estimate stands");
+            }
+        }
+    }
+
+    fn settle_rules(
+        &self,
+        true_cost: impl Fn(&Rule) -> Option<u64>,
+    ) -> std::pin::Pin<Box<dyn Future<Output = Result<(), Error>> + Send>> {
+        let mut settling = self.decisions().map(|(matches, decision)| {
+            let cost_at = |position| true_cost(&owner(matches, position)?.rule);
+            decision.receipt.as_ref().map(|receipt| receipt.settle_each(&cost_at))
+        });
+        let enforced = settling.next().flatten();
+        // A shadow rule's settlement goes ahead without holding up the response.
+        settling.for_each(drop);
+        Box::pin(async move {
+            match enforced {
+                Some(enforced) => enforced.await,
+                None => Ok(()),
+            }
+        })
+    }
+
+    /// The enforced decision first, each with the matches whose charges it decided.
+    fn decisions(&self) -> impl Iterator<Item = (&[Match], &Decision)> {
+        let shadows = self.shadows().map(|(found, decision)| (slice::from_ref(found), decision));
+        [(&self.0.bill.enforced[..], &self.0.decision)].into_iter().chain(shadows)
+    }
+}
+
+#[cfg(feature = "tower")]
+impl Outcome {
+    pub(crate) fn nest(&self, inner: &Self) {
+        let _ = self.0.nested.set(inner.clone());
+    }
+
+    /// This outcome, then those of the middleware inside it.
+    pub(crate) fn with_nested(&self) -> impl Iterator<Item = &Self> + Clone {
+        std::iter::successors(Some(self), |outcome| outcome.0.nested.get())
+    }
+
+    /// Gives back all that was charged.
+    pub(crate) fn refund(&self, limiter: &crate::Limiter) {
+        drop(self.settle_rules(|_| Some(0)));
+        for (matches, decision) in self.decisions().filter(|(_, decision)| decision.allowed) {
+            limiter.refund_final_charges(&super::bill::charges(matches), decision);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! The facts of one request.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use http::header::{
+    ACCESS_CONTROL_REQUEST_METHOD, CONTENT_LENGTH, HOST, ORIGIN, TRANSFER_ENCODING,
+};
+use http::{Extensions, HeaderMap, HeaderValue};
+
+use super::RateLimited;
+
+static NO_HEADERS: LazyLock<HeaderMap> = LazyLock::new(HeaderMap::new);
+
+const OVERRIDE_HEADERS: [&str; 3] =
+    ["x-http-method-override", "x-http-method", "x-method-override"];
+
+/// What a [`Policy`](super::Policy) and a [`RateLimited`] user may know about a request.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Request<'a> {
+    method: &'a str,
+    path: &'a str,
+    query: &'a str,
+    authority: Option<&'a str>,
+    route: Option<&'a str>,
+    headers: &'a HeaderMap,
+    extensions: Option<&'a Extensions>,
+    has_body: bool,
+    pub(super) peer: Option<IpAddr>,
+    pub(super) client: Option<IpAddr>,
+    pub(super) user: Option<&'a dyn RateLimited>,
+    pub(super) has_unknown_token: bool,
+    pub(super) cost: Option<u64>,
+}
+
+impl<'a> Request<'a> {
+    /// A guest's request for `target`, which is the path and query as they were sent.
+    pub fn new(method: &'a str, target: &'a str) -> Self {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        Self {
+            method,
+            path: without_origin(path),
+            query,
+            authority: None,
+            route: None,
+            headers: &NO_HEADERS,
+            extensions: None,
+            has_body: false,
+            peer: None,
+            client: None,
+            user: None,
+            has_unknown_token: false,
+            cost: None,
+        }
+    }
+
+    /// The method, target, host, headers and extensions of an HTTP request.
+    pub fn from_http<B>(request: &'a http::Request<B>) -> Self {
+        let uri = request.uri();
+        Self {
+            path: uri.path(),
+            query: uri.query().unwrap_or_default(),
+            authority: uri.host(),
+            headers: request.headers(),
+            extensions: Some(request.extensions()),
+            ..Self::new(request.method().as_str(), "")
+        }
+    }
+
+    /// Sets the headers.
+    pub fn with_headers(self, headers: &'a HeaderMap) -> Self {
+        Self { headers, ..self }
+    }
+
+    /// Sets the host, in place of the `Host` header.
+    pub fn with_host(self, host: &'a str) -> Self {
+        Self { authority: Some(host), ..self }
+    }
+
+    /// Sets the router's pattern that the request matched.
+    pub fn with_route(self, route: &'a str) -> Self {
+        Self { route: Some(route), ..self }
+    }
+
+    /// Says that a body follows, which HTTP/2 need not announce in a header.
+    pub fn with_body(self) -> Self {
+        Self { has_body: true, ..self }
+    }
+
+    /// Sets the address at the other end of the connection, which may be a proxy.
+    pub fn with_peer(self, peer: IpAddr) -> Self {
+        Self { peer: Some(peer), ..self }
+    }
+
+    /// States the client's address, so that the peer and its forwarding headers are not read.
+    pub fn with_client(self, client: IpAddr) -> Self {
+        Self { client: Some(client), ..self }
+    }
+
+    /// Sets the authenticated user.
+    pub fn with_user(self, user: &'a dyn RateLimited) -> Self {
+        Self { user: Some(user), ..self }
+    }
+
+    /// Says that the request has a token whose user is not known. It is then a guest's, except
+    /// that it is never unlimited: the token may be real.
+    pub fn with_unknown_token(self) -> Self {
+        Self { has_unknown_token: true, ..self }
+    }
+
+    /// States the cost, in place of every rule's own.
+    pub fn with_cost(self, cost: u64) -> Self {
+        Self { cost: Some(cost), ..self }
+    }
+
+    /// The method, as it was sent.
+    pub fn method(&self) -> &'a str {
+        self.method
+    }
+
+    /// The path, as it was sent. A client can spell one path in many ways, so prefer
+    /// [`route`](Self::route) where there is one.
+    pub fn path(&self) -> &'a str {
+        self.path
+    }
+
+    /// The router's pattern that the request matched, such as `/users/{id}`.
+    pub fn route(&self) -> Option<&'a str> {
+        self.route
+    }
+
+    /// The headers.
+    pub fn headers(&self) -> &'a HeaderMap {
+        self.headers
+    }
+
+    /// A value that earlier middleware put into the request.
+    pub fn extension<T: Send + Sync + 'static>(&self) -> Option<&'a T> {
+        self.extensions?.get()
+    }
+
+    /// The host, without its port.
+    pub fn host(&self) -> Option<&'a str> {
+        let host = self.authority.or_else(|| self.headers.get(HOST)?.to_str().ok())?.trim();
+        let host =
+            host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |(name, _)| name);
+        Some(host.trim_end_matches('.')).filter(|host| !host.is_empty())
+    }
+
+    /// Every value of a header, also where `_` stands for `-`: PHP and CGI cannot tell those apart.
+    pub fn header_values<'n>(
+        &self,
+        name: &'n str,
+    ) -> impl Iterator<Item = &'a HeaderValue> + use<'a, 'n> {
+        let fold = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+        let is_named = move |sent: &str| {
+            sent.len() == name.len() && sent.bytes().map(fold).eq(name.bytes().map(fold))
+        };
+        self.headers.iter().filter(move |(sent, _)| is_named(sent.as_str())).map(|(_, value)| value)
+    }
+
+    /// Every decoded value of a query parameter, under each spelling that PHP reads as its name.
+    pub fn query_values<'n>(
+        &self,
+        name: &'n str,
+    ) -> impl Iterator<Item = Cow<'a, str>> + use<'a, 'n> {
+        let fold = |c: char| if matches!(c, '.' | ' ' | '[') { '_' } else { c };
+        let is_named = move |sent: &str| {
+            let sent = sent.trim_start_matches(' ').split('\0').next().unwrap_or_default();
+            let without_index = sent.split_once('[').map_or(sent, |(bare, _)| bare);
+            [sent, without_index]
+                .iter()
+                .any(|sent| sent.chars().map(fold).eq(name.chars().map(fold)))
+        };
+        form_urlencoded::parse(self.query.as_bytes())
+            .filter(move |(sent, _)| is_named(sent))
+            .map(|(_, value)| value)
+    }
+
+    /// The methods that the request asks the application to assume in place of its own.
+    pub(super) fn method_overrides(&self) -> impl Iterator<Item = Cow<'a, str>> {
+        let headers = OVERRIDE_HEADERS.into_iter().flat_map(|name| self.header_values(name));
+        headers
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
+            .chain(self.query_values("_method"))
+    }
+
+    pub(super) fn is_preflight(&self) -> bool {
+        self.method == "OPTIONS"
+            && self.headers.contains_key(ORIGIN)
+            && self.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
+            && !self.has_body
+            && !self.headers.contains_key(TRANSFER_ENCODING)
+            && self.headers.get_all(CONTENT_LENGTH).iter().all(|length| length == "0")
+            && self.method_overrides().next().is_none()
+    }
+}
+
+/// A target may be a whole URL, as in `GET http://host/path`.
+fn without_origin(target: &str) -> &str {
+    match target.split_once("://") {
+        Some((scheme, rest)) if !scheme.contains('/') => {
+            rest.find('/').map_or("/", |at| &rest[at..])
+        }
+        _ => target,
+    }
+}
+
+/// Leaves out the query and the headers, which may hold tokens.
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("method", &self.method)
+            .field("path", &self.path)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,171 @@
+//! A pattern of `only`, `except` or `costs`: an optional method, and a path with wildcards.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use globset::{GlobBuilder, GlobMatcher};
+
+use super::spelling::{Spellings, decode_text};
+use crate::InvalidValue;
+use crate::error::invalid;
+
+const MAX_PATTERN: usize = 1024;
+const FORM: &str = "write it as in `/v1/*` or `POST /login`";
+const METHODS: [&str; 10] =
+    ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY"];
+
+#[derive(Clone)]
+pub(super) struct Route {
+    text: String,
+    /// Empty for every method.
+    methods: Vec<String>,
+    as_written: GlobMatcher,
+    /// In lower case and with no trailing slash, like the paths it is given.
+    loose: GlobMatcher,
+    /// For `/v1/*`, `/v1`: many routers treat that as `/v1/`.
+    parent: Option<GlobMatcher>,
+    /// The runs of plain text in the pattern, in lower case.
+    words: Vec<String>,
+}
+
+impl Route {
+    /// Whether some reading of the request matches.
+    pub(super) fn may_match(&self, request: &Spellings<'_>) -> bool {
+        let method_matches = request.has_any_method
+            || request
+                .methods
+                .iter()
+                .any(|method| self.covers(&method.trim().to_ascii_uppercase()));
+        if !method_matches {
+            return false;
+        }
+        let tidy = lower_case(&request.tidy);
+        self.loose.is_match(&*tidy)
+            || self.parent.as_ref().is_some_and(|parent| parent.is_match(&*tidy))
+            || (request.literal != request.tidy
+                && self.loose.is_match(&*lower_case(&request.literal)))
+            || request
+                .obscure
+                .as_ref()
+                .is_some_and(|path| self.words.iter().all(|word| path.contains(word)))
+    }
+
+    /// Whether every reading of the request matches.
+    pub(super) fn surely_matches(&self, request: &Spellings<'_>) -> bool {
+        let tidy_matches = || {
+            let slash =
+                if request.literal.ends_with('/') && request.tidy != "/" { "/" } else { "" };
+            request.literal == request.tidy
+                || self.as_written.is_match(format!("{}{slash}", request.tidy))
+        };
+        (self.methods.is_empty() || !request.has_any_method)
+            && request.methods.iter().all(|method| self.covers(method))
+            && request.obscure.is_none()
+            && self.as_written.is_match(&*request.literal)
+            && tidy_matches()
+    }
+
+    fn covers(&self, method: &str) -> bool {
+        self.methods.is_empty()
+            || self.methods.iter().any(|own| own == method || (own == "GET" && method == "HEAD"))
+    }
+}
+
+fn lower_case(text: &str) -> Cow<'_, str> {
+    match text.bytes().any(|byte| byte.is_ascii_uppercase() || !byte.is_ascii()) {
+        true => text.to_lowercase().into(),
+        false => text.into(),
+    }
+}
+
+impl FromStr for Route {
+    type Err = InvalidValue;
+
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        if text.len() > MAX_PATTERN {
+            return Err(invalid!("a route is at most {MAX_PATTERN} bytes long"));
+        }
+        let wrong = |cause: &str| invalid!("{text:?} is not a route: {cause}");
+        let Some(start) = text.find(['/', '*']) else {
+            return Err(wrong(&format!("it has no path; {FORM}")));
+        };
+        let (methods, mut path) = (&text[..start], decode_text(text[start..].trim()));
+        let methods = read_methods(methods).map_err(|cause| wrong(&cause))?;
+        if path.contains(['{', '}']) || path.contains("/:") {
+            return Err(wrong("use `*` for a part that varies, as in `/users/*/posts`"));
+        }
+        if path.split_once('?').is_some_and(|(_, query)| query.contains('=')) {
+            return Err(wrong("a route matches the path alone, never the query"));
+        }
+        if path.starts_with("* ") {
+            return Err(wrong("for every method, write the path alone"));
+        }
+        while path.contains("**") {
+            path = path.replace("**", "*");
+        }
+
+        let compile = |pattern: &str| {
+            let glob = GlobBuilder::new(pattern).backslash_escape(true).build();
+            glob.map(|glob| glob.compile_matcher())
+                .map_err(|error| wrong(&error.kind().to_string()))
+        };
+        let lower = path.to_lowercase();
+        let plain = lower.split('[').map(|piece| piece.rsplit(']').next().unwrap_or_default());
+        Ok(Self {
+            text: format!("{} {path}", methods.join(",")).trim_start().to_owned(),
+            methods,
+            as_written: compile(&path)?,
+            loose: compile(
+                lower.strip_suffix('/').filter(|bare| !bare.is_empty()).unwrap_or(&lower),
+            )?,
+            parent: lower.strip_suffix("/*").map(compile).transpose()?,
+            words: plain
+                .flat_map(|piece| piece.split(['/', '*', '?', '\\']))
+                .map(String::from)
+                .collect(),
+        })
+    }
+}
+
+fn read_methods(text: &str) -> Result<Vec<String>, String> {
+    if !text.is_empty() && !text.ends_with(char::is_whitespace) {
+        return Err(format!("a path starts with `/`; {FORM}"));
+    }
+    let names = text
+        .split(|c: char| c == ',' || c == '|' || c.is_whitespace())
+        .filter(|name| !name.is_empty());
+    let is_webdav = |name: &str| {
+        [
+            "PROPFIND",
+            "PROPPATCH",
+            "MKCOL",
+            "COPY",
+            "MOVE",
+            "LOCK",
+            "UNLOCK",
+            "REPORT",
+            "SEARCH",
+            "PURGE",
+        ]
+        .contains(&name)
+    };
+    // A misspelt method would silently match nothing.
+    let known = |name: &str| match name.to_ascii_uppercase() {
+        method if METHODS.contains(&method.as_str()) || is_webdav(&method) => Ok(method),
+        _ => Err(format!("{name:?} is not a method; use {}", METHODS[..7].join(", "))),
+    };
+    names.map(known).collect()
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl fmt::Debug for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
+}
