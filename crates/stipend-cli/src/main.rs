@@ -1,3 +1,22 @@
-//! The `stipend` binary.
+//! The `stipend` binary: exact per-user rate limits in front of any HTTP API.
 
-fn main() {}
+mod commands;
+mod config;
+mod decision_json;
+mod failure;
+mod gate;
+mod proxy;
+mod report;
+mod serve;
+mod users;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    match commands::Command::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}

@@ -96,8 +96,8 @@ static DIALECTS: [Dialect; 3] = [
     Dialect { flag: Headers::GITHUB, name: "github", headers: &GITHUB },
 ];
 
-/// Rounds up, so that a client who waits this long is never early.
-pub(super) fn whole_seconds(duration: Duration) -> u64 {
+/// A wait as headers state it: rounded up, so that a client who waits this long is never early.
+pub fn whole_seconds(duration: Duration) -> u64 {
     duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
 }
 

@@ -16,7 +16,7 @@ pub mod tower;
 pub use audience::Audience;
 #[cfg(feature = "tower")]
 pub use builder::RateLimitBuilder;
-pub use headers::Headers;
+pub use headers::{Headers, whole_seconds};
 #[cfg(feature = "tower")]
 pub use rate_limit::RateLimit;
 pub use responder::{BodyFormat, Responder};

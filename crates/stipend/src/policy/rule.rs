@@ -89,6 +89,19 @@ impl Rule {
             .flat_map(|limits| limits.iter().copied())
     }
 
+    /// Whether it matters to this rule who the user is.
+    pub fn reads_user(&self) -> bool {
+        self.by.iter().any(By::needs_user)
+            || !self.plans.is_empty()
+            || self.user_limit.is_some()
+            || self.user_fields().next().is_some()
+    }
+
+    /// The plans that have a limit of their own.
+    pub fn plans(&self) -> impl Iterator<Item = &str> {
+        self.plans.iter().map(|(plan, _)| plan.as_str())
+    }
+
     /// The fields of a user that the rule reads.
     pub fn user_fields(&self) -> impl Iterator<Item = &str> {
         let keys = self

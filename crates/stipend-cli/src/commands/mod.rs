@@ -1,0 +1,34 @@
+//! The command line.
+
+mod check;
+mod init;
+mod serve;
+
+use clap::Parser;
+
+use crate::failure::Failure;
+
+/// Exact per-user rate limits for HTTP APIs.
+#[derive(Parser)]
+#[command(name = "stipend", version, after_help = EXIT_STATUS)]
+pub enum Command {
+    /// Limit requests, and pass those that fit to an upstream
+    Serve(serve::Serve),
+    /// Write a commented configuration file to start from
+    Init(init::Init),
+    /// Validate a configuration file, and say what a request would meet
+    Check(check::Check),
+}
+
+const EXIT_STATUS: &str =
+    "Exit status: 0 done, 1 failed while running, 2 bad usage or configuration.";
+
+impl Command {
+    pub fn run(self) -> Result<(), Failure> {
+        match self {
+            Self::Serve(command) => command.run(),
+            Self::Init(command) => command.run(),
+            Self::Check(command) => command.run(),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! `stipend serve`
+
+use std::io::IsTerminal;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use tokio::runtime;
+
+use crate::config::{Flags, Listen, Origin, RuleFlags, UpstreamUrl};
+use crate::failure::Failure;
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The configuration file [default: stipend.toml, unless --limit is given]
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(flatten)]
+    rule: RuleFlags,
+
+    /// Where to listen [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<Listen>,
+
+    /// The API to protect, as in http://127.0.0.1:3000. Without one, Stipend answers 200 or 429 itself
+    #[arg(long, value_name = "URL")]
+    upstream: Option<String>,
+
+    /// Threads that serve requests [default: one for each processor]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    workers: Option<u16>,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<(), Failure> {
+        // Not parsed by clap, whose message would repeat a password in the URL.
+        let upstream = self.upstream.as_deref().map(str::parse::<UpstreamUrl>).transpose();
+        let upstream = upstream.map_err(|cause| Failure::Usage(format!("--upstream: {cause}")))?;
+        let origin =
+            Origin::new(self.config, Flags { rule: self.rule, listen: self.listen, upstream })?;
+
+        tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_ansi(std::io::stderr().is_terminal())
+            .with_target(false)
+            .init();
+        let processors = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let runtime = match self.workers.map_or_else(processors, usize::from) {
+            1 => runtime::Builder::new_current_thread().enable_all().build(),
+            workers => {
+                runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()
+            }
+        };
+        let runtime =
+            runtime.map_err(|error| Failure::Running(format!("cannot start threads: {error}")))?;
+        let served = runtime.block_on(crate::serve::run(origin));
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        served
+    }
+}

@@ -1,0 +1,86 @@
+//! Where Stipend listens, and where its upstream is.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::str::FromStr;
+
+use http::Uri;
+use http::uri::Authority;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listen(pub SocketAddr);
+
+impl Listen {
+    pub const DEFAULT: Self = Self(SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8080)));
+}
+
+impl FromStr for Listen {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.trim().to_ascii_lowercase().replacen("localhost:", "127.0.0.1:", 1).parse().map(Self).map_err(|_| {
+            format!("{text:?} is not an address and a port; write it as in `127.0.0.1:8080`, or `0.0.0.0:8080` for every interface")
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UpstreamUrl {
+    pub authority: Authority,
+    /// `h2c://`: HTTP/2 without TLS, as gRPC servers speak it.
+    pub is_http2: bool,
+}
+
+impl UpstreamUrl {
+    /// The host, without an IPv6 address's brackets, and the port.
+    pub fn socket(&self) -> (&str, u16) {
+        (self.authority.host().trim_matches(['[', ']']), self.authority.port_u16().unwrap_or(80))
+    }
+
+    /// Whether this plainly is `listen`, so that requests would go round in a loop.
+    pub(super) fn is_at(&self, listen: SocketAddr) -> bool {
+        let (host, port) = self.socket();
+        let address =
+            if host == "localhost" { Ok(Ipv4Addr::LOCALHOST.into()) } else { host.parse() };
+        let is_ours = |address: std::net::IpAddr| {
+            address == listen.ip() || (address.is_loopback() && listen.ip().is_unspecified())
+        };
+        port == listen.port() && address.is_ok_and(is_ours)
+    }
+}
+
+impl FromStr for UpstreamUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const FORM: &str = "write it as in `http://127.0.0.1:3000`";
+        if text.contains('@') {
+            return Err(format!("an upstream has no user or password; {FORM}"));
+        }
+        let wrong = |cause: &str| format!("{text:?} {cause}; {FORM}");
+        let uri: Uri =
+            text.trim().to_ascii_lowercase().parse().map_err(|_| wrong("is not a URL"))?;
+        let (Some(scheme @ ("http" | "h2c")), Some(authority)) =
+            (uri.scheme_str(), uri.authority())
+        else {
+            return Err(wrong("does not start with http:// or h2c://"));
+        };
+        if authority.host().is_empty()
+            || (authority.port_u16().is_none() && authority.as_str() != authority.host())
+        {
+            return Err(wrong("has no valid host and port"));
+        }
+        if uri.path() != "/" || uri.query().is_some() {
+            return Err(wrong(
+                "has a path, but each request's own path is passed on as it was sent",
+            ));
+        }
+        Ok(Self { authority: authority.clone(), is_http2: scheme == "h2c" })
+    }
+}
+
+impl fmt::Display for UpstreamUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", if self.is_http2 { "h2c" } else { "http" }, self.authority)
+    }
+}

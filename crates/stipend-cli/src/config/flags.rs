@@ -1,0 +1,60 @@
+//! The flags that override the file.
+
+use stipend::policy::Rule;
+use stipend::{InvalidValue, Limit, Limits};
+
+use super::value::{List, Parsed, Text};
+use super::{File, Listen, UpstreamUrl};
+use crate::failure::Failure;
+
+#[derive(Clone, Default)]
+pub struct Flags {
+    pub rule: RuleFlags,
+    pub listen: Option<Listen>,
+    pub upstream: Option<UpstreamUrl>,
+}
+
+/// Makes a rule, or changes the file's only one.
+#[derive(Clone, Default, clap::Args)]
+pub struct RuleFlags {
+    /// A limit, such as 100/10m or "10/s burst 50". May be repeated, and then all apply
+    #[arg(long, value_name = "LIMIT", allow_hyphen_values = true)]
+    pub limit: Vec<Limits>,
+
+    /// What to count by: user, ip, user.FIELD, header:NAME, query:NAME, host or global
+    /// [default: user where there are users, otherwise ip]
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = key)]
+    pub by: Vec<String>,
+}
+
+fn key(text: &str) -> Result<String, InvalidValue> {
+    let rule = Rule::builder().by(text).limit(Limit::UNLIMITED).build();
+    rule.map(|_| text.to_owned()).map_err(|error| error.cause().clone())
+}
+
+impl Flags {
+    pub(super) fn apply(&self, file: &mut File) -> Result<(), Failure> {
+        file.listen = self.listen.map(Parsed).or(file.listen.take());
+        file.upstream = self.upstream.clone().map(Parsed).or(file.upstream.take());
+
+        let RuleFlags { limit, by } = &self.rule;
+        if limit.is_empty() && by.is_empty() {
+            return Ok(());
+        }
+        if file.rule.is_empty() {
+            file.rule.0.push(Default::default());
+        }
+        let [rule] = &mut file.rule.0[..] else {
+            return Err(Failure::Usage(
+                "--limit and --by change a file's only rule, and this file has several".into(),
+            ));
+        };
+        if !limit.is_empty() {
+            rule.limit = Some(List(limit.iter().cloned().map(Parsed).collect()));
+        }
+        if !by.is_empty() {
+            rule.by = Some(List(by.iter().cloned().map(Text).collect()));
+        }
+        Ok(())
+    }
+}

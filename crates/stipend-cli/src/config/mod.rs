@@ -1,0 +1,134 @@
+//! The configuration: a TOML file and flags, checked and made ready to use.
+//!
+//! Each section's file has its keys as serde types, and turns them into what the program needs. A
+//! mistake that serde cannot see is a [`Mistake`], which names its key and is located afterwards.
+
+mod address;
+mod document;
+mod flags;
+mod mistake;
+mod origin;
+mod response;
+mod rule;
+mod users;
+mod value;
+mod warnings;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::Deserialize;
+use stipend::http::Responder;
+use stipend::policy::Policy;
+
+pub use address::{Listen, UpstreamUrl};
+pub use flags::{Flags, RuleFlags};
+pub use origin::{DEFAULT_FILE, Origin};
+pub use users::UsersConfig;
+
+use mistake::Mistake;
+use value::{List, Parsed, Span, Text};
+
+const MAX_RULES: usize = 10_000;
+
+/// A valid configuration.
+pub struct Config {
+    pub listen: SocketAddr,
+    pub upstream: Option<UpstreamUrl>,
+    pub upstream_timeout: Duration,
+    pub policy: Policy,
+    pub responder: Responder,
+    pub users: UsersConfig,
+    /// Settings that are valid, and probably not what was meant.
+    pub warnings: Vec<String>,
+    /// The values of the keys that are read only at start-up.
+    start_up: Vec<(&'static str, Option<toml::Value>)>,
+}
+
+/// A reload cannot apply these keys, or anything below them.
+const START_UP_KEYS: &[&str] = &["listen"];
+
+impl Config {
+    /// The keys that differ from `running` and take effect only after a restart.
+    pub fn needs_restart(&self, running: &Self) -> Vec<&'static str> {
+        let pairs = self.start_up.iter().zip(&running.start_up);
+        pairs.filter(|(new, old)| new != old).map(|((key, _), _)| *key).collect()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+struct File {
+    listen: Option<Parsed<Listen>>,
+    upstream: Option<Parsed<UpstreamUrl>>,
+    upstream_timeout: Option<Parsed<Span>>,
+    trusted_proxies: List<Text>,
+    free_preflight: Option<bool>,
+    ipv6_prefix: Option<u8>,
+    response: response::Section,
+    users: users::Section,
+    rule: List<rule::Section>,
+}
+
+impl File {
+    fn into_config(self, values: &toml::Table) -> Result<Config, Mistake> {
+        let policy = self.policy()?;
+        let upstream_timeout =
+            self.upstream_timeout.map_or(Duration::from_secs(60), |span| span.0.0);
+        if upstream_timeout.is_zero() {
+            return Err(Mistake::at("upstream_timeout", "a time-out must be above 0, as in `60s`"));
+        }
+        let mut config = Config {
+            listen: self.listen.map_or(Listen::DEFAULT, |listen| listen.0).0,
+            upstream: self.upstream.map(|upstream| upstream.0),
+            upstream_timeout,
+            responder: self.response.responder(),
+            users: self.users.into_config(&policy)?,
+            policy,
+            warnings: Vec::new(),
+            start_up: START_UP_KEYS
+                .iter()
+                .map(|&key| (key, value_at(values, key).cloned()))
+                .collect(),
+        };
+        if config.upstream.as_ref().is_some_and(|upstream| upstream.is_at(config.listen)) {
+            return Err(Mistake::at(
+                "upstream",
+                "this is where Stipend itself listens; name the API behind it",
+            ));
+        }
+        config.warnings = warnings::of(&config);
+        Ok(config)
+    }
+
+    fn policy(&self) -> Result<Policy, Mistake> {
+        if !(1..=MAX_RULES).contains(&self.rule.len()) {
+            let cause = format!(
+                "there must be 1 to {MAX_RULES} rules, as in\n\n    [[rule]]\n    limit = \"100/10m\""
+            );
+            return Err(Mistake::at("rule", cause));
+        }
+        let mut policy = self
+            .trusted_proxies
+            .iter()
+            .fold(Policy::builder(), |policy, net| policy.trusted_proxy(net));
+        if let Some(bits) = self.ipv6_prefix {
+            policy = policy.ipv6_prefix(bits);
+        }
+        if self.free_preflight == Some(false) {
+            policy = policy.charge_preflights();
+        }
+        let default_key = if self.users.has_source() { "user" } else { "ip" };
+        for (index, section) in self.rule.iter().enumerate() {
+            let rule = section.rule(default_key, &self.rule[..index], self.rule.len());
+            policy = policy.rule(rule.map_err(|mistake| mistake.within(&format!("rule.{index}")))?);
+        }
+        Ok(policy.build()?)
+    }
+}
+
+fn value_at<'t>(table: &'t toml::Table, dotted_key: &str) -> Option<&'t toml::Value> {
+    let mut keys = dotted_key.split('.');
+    let first = table.get(keys.next()?)?;
+    keys.try_fold(first, |value, key| value.get(key))
+}

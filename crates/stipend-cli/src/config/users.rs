@@ -1,0 +1,76 @@
+//! `[users]`
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use stipend::policy::{Policy, Rule, User};
+
+use super::mistake::Mistake;
+use super::value::{Entries, List, Parsed, Text};
+use crate::users::{TokenPlace, UserList};
+
+#[derive(Clone)]
+pub struct UsersConfig {
+    /// Where tokens are looked for. Empty if no rule cares who the user is.
+    pub token_places: Vec<TokenPlace>,
+    /// Whether anything verifies a token. If not, the first token stands for its user.
+    pub has_source: bool,
+    pub list: Arc<UserList>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Section {
+    token: Option<List<Parsed<TokenPlace>>>,
+    list: Option<List<Entries<Text>>>,
+}
+
+impl Section {
+    pub(super) fn has_source(&self) -> bool {
+        self.list.is_some()
+    }
+
+    pub(super) fn into_config(self, policy: &Policy) -> Result<UsersConfig, Mistake> {
+        let token_places = match &self.token {
+            _ if !policy.rules().any(Rule::reads_user) => Vec::new(),
+            Some(places) => places.iter().map(|place| place.0.clone()).collect(),
+            None => TokenPlace::defaults(),
+        };
+        let mut list = UserList::default();
+        for (index, entry) in self.list.iter().flat_map(|entries| entries.iter()).enumerate() {
+            add_user(&mut list, &entry.0)
+                .map_err(|mistake| mistake.within(&format!("users.list.{index}")))?;
+        }
+        Ok(UsersConfig { token_places, has_source: self.has_source(), list: Arc::new(list) })
+    }
+}
+
+fn add_user(list: &mut UserList, entry: &[(String, Text)]) -> Result<(), Mistake> {
+    let get =
+        |wanted: &str| entry.iter().find(|(key, _)| key == wanted).map(|(_, value)| value.trim());
+    let Some(id) = get("id").filter(|id| !id.is_empty()) else {
+        return Err(Mistake::at("id", "a user needs an id, as in `{ id = \"7\", token = \"…\" }`"));
+    };
+    let mut user = User::new(id);
+    for (key, value) in entry {
+        // Any other key is a field, so a misspelt one would pass unnoticed, and a token as data.
+        let misspelt = |own: &&str| {
+            key != own
+                && get(own).is_none()
+                && (key.eq_ignore_ascii_case(own)
+                    || (*own == "token" && strsim::damerau_levenshtein(key, own) == 1))
+        };
+        if let Some(own) = ["token", "plan"].into_iter().find(misspelt) {
+            return Err(Mistake::at(key, format!("unknown key {key:?}; did you mean `{own}`?")));
+        }
+        user = match key.as_str() {
+            "id" | "token" => user,
+            "plan" => user.with_plan(value),
+            field => user.with_field(field, value),
+        };
+    }
+    match get("token") {
+        Some("") => Err(Mistake::at("token", format!("the token of user {id:?} is empty"))),
+        token => list.add(user, token).map_err(|cause| Mistake::at("id", cause)),
+    }
+}

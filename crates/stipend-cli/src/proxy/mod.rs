@@ -1,0 +1,90 @@
+//! The reverse proxy: passes an admitted request to the upstream, and its response back.
+
+mod head;
+mod pool;
+mod upload;
+
+use std::net::IpAddr;
+use std::pin::pin;
+
+use http::{Request, Response, StatusCode};
+use hyper::body::Incoming;
+use hyper::upgrade::{self, OnUpgrade};
+use hyper_util::rt::TokioIo;
+use stipend::policy::Outcome;
+use tokio::time::{Instant, timeout_at};
+
+pub use head::objection;
+pub use pool::Pool;
+
+use crate::config::UpstreamUrl;
+use crate::gate::Gate;
+use crate::serve::Server;
+use upload::Upload;
+
+/// The status and the message of a response that Stipend writes in the upstream's place.
+pub type Problem = (StatusCode, &'static str);
+
+const UNREACHABLE: Problem =
+    (StatusCode::BAD_GATEWAY, "The upstream server gave no valid response.");
+const TOO_SLOW: Problem =
+    (StatusCode::GATEWAY_TIMEOUT, "The upstream server did not answer in time.");
+const BROKEN_BODY: Problem =
+    (StatusCode::BAD_REQUEST, "The request's body is malformed or incomplete.");
+const STALLED_BODY: Problem =
+    (StatusCode::REQUEST_TIMEOUT, "The request's body did not arrive in time.");
+
+pub async fn pass_on(
+    server: &Server,
+    gate: &Gate,
+    upstream: &UpstreamUrl,
+    mut request: Request<Incoming>,
+    peer: IpAddr,
+    outcome: &Outcome,
+) -> Result<Response<Incoming>, Problem> {
+    let client_side =
+        (head::wants_websocket(&request) && !upstream.is_http2).then(|| upgrade::on(&mut request));
+    let hop = head::Hop {
+        peer,
+        is_trusted: gate.policy().trusts(peer),
+        is_websocket: client_side.is_some(),
+    };
+    head::rewrite_request(&mut request, &hop, upstream);
+
+    let request = request.map(Upload::new);
+    let progress = request.body().progress();
+    let mut sending = pin!(server.pool.send(upstream, request));
+    let mut waiting_since = Instant::now();
+    // The time-out runs from the last of the body that moved, so that a long upload is not cut.
+    let mut response = loop {
+        match timeout_at(waiting_since + gate.config.upstream_timeout, &mut sending).await {
+            Ok(Ok(response)) => break response,
+            Ok(Err(_)) if progress.now().is_broken => return Err(BROKEN_BODY),
+            Ok(Err(cause)) => {
+                return Err(server.pool.note_failure(upstream, &cause.to_string(), UNREACHABLE));
+            }
+            Err(_) => match progress.now().last_moved.filter(|&moved| moved > waiting_since) {
+                Some(moved) => waiting_since = moved,
+                None if progress.now().awaits_client => return Err(STALLED_BODY),
+                None => return Err(server.pool.note_failure(upstream, "it timed out", TOO_SLOW)),
+            },
+        }
+    };
+
+    let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if is_switching {
+        let client_side = client_side.ok_or(UNREACHABLE)?;
+        server.shutdown.spawn(tunnel(client_side, upgrade::on(&mut response), outcome.clone()));
+    }
+    head::rewrite_response(&mut response, is_switching);
+    Ok(response)
+}
+
+/// A WebSocket costs one request, and holds its concurrent slots for as long as it is open.
+async fn tunnel(client: OnUpgrade, upstream: OnUpgrade, _holding: Outcome) {
+    if let Ok((client, upstream)) = tokio::try_join!(client, upstream) {
+        let _ =
+            tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream))
+                .await;
+    }
+}

@@ -1,0 +1,67 @@
+//! A request's body on its way to the upstream, watched so that a failure is blamed on the right side.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// The default has no body.
+#[derive(Default)]
+pub struct Upload(Option<(Incoming, Arc<Mutex<Status>>)>);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Status {
+    pub(super) last_moved: Option<Instant>,
+    pub(super) awaits_client: bool,
+    pub(super) is_broken: bool,
+}
+
+pub(super) struct Progress(Option<Arc<Mutex<Status>>>);
+
+impl Progress {
+    pub(super) fn now(&self) -> Status {
+        self.0.as_ref().map(|status| *status.lock()).unwrap_or_default()
+    }
+}
+
+impl Upload {
+    pub(super) fn new(body: Incoming) -> Self {
+        Self((!body.is_end_stream()).then(|| (body, Arc::default())))
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        Progress(self.0.as_ref().map(|(_, status)| status.clone()))
+    }
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some((body, status)) = &mut self.0 else { return Poll::Ready(None) };
+        let frame = Pin::new(body).poll_frame(context);
+        let mut status = status.lock();
+        status.awaits_client = frame.is_pending();
+        status.is_broken = matches!(frame, Poll::Ready(Some(Err(_))));
+        if frame.is_ready() {
+            status.last_moved = Some(Instant::now());
+        }
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.as_ref().is_none_or(|(body, _)| body.is_end_stream())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
+    }
+}

@@ -1,0 +1,67 @@
+//! A configuration, in words for the terminal.
+
+use std::fmt::Write;
+
+use stipend::KeyKind;
+use stipend::policy::{Bill, Match, Rule, Source};
+
+use crate::config::Config;
+
+/// What a configuration enforces, rule by rule, and its warnings.
+pub fn rules(config: &Config) -> String {
+    let mut text = String::new();
+    for rule in config.policy.rules() {
+        describe(rule, &mut text);
+    }
+    for warning in &config.warnings {
+        let _ = writeln!(text, "warning: {warning}");
+    }
+    text
+}
+
+fn describe(rule: &Rule, text: &mut String) {
+    let settings = rule.settings();
+    let [(_, by), (_, limit), rest @ ..] = &settings[..] else { return };
+    let by = if by == "ip" { "ip (the client's address)" } else { by };
+    let _ = writeln!(text, "Rule {}: {limit}, by {by}", rule.name());
+    for (name, value) in rest {
+        let _ = writeln!(text, "  {name:<13}{value}");
+    }
+}
+
+/// The rules and limits that one request meets.
+pub fn bill(config: &Config, bill: &Bill) -> String {
+    let mut text = String::new();
+    for rule in config.policy.rules() {
+        let _ = match bill.matches().find(|found| found.rule().name() == rule.name()) {
+            Some(found) => writeln!(text, "Rule {}: {}", rule.name(), meeting(found)),
+            None => writeln!(text, "Rule {}: does not apply", rule.name()),
+        };
+    }
+    text
+}
+
+fn meeting(found: &Match) -> String {
+    let (key, shadow) = (found.key(), if found.rule().is_shadow() { ", in shadow" } else { "" });
+    let payer = match key.kind() {
+        KeyKind::User => format!("user {:?}", key.id()),
+        KeyKind::Address => format!("address {}", key.id()),
+        KeyKind::Global => "everybody together".to_owned(),
+        _ => format!("key {:?}", key.id()),
+    };
+    format!(
+        "{} ({}) for {payer}, cost {}{shadow}",
+        found.limits(),
+        source(found.source()),
+        found.cost()
+    )
+}
+
+pub fn source(source: Source) -> &'static str {
+    match source {
+        Source::User => "the user's own limit",
+        Source::Plan => "the plan's limit",
+        Source::Anonymous => "the limit for anonymous callers",
+        _ => "the rule's limit",
+    }
+}

@@ -1,0 +1,59 @@
+//! The main listener: decides each request, and passes on those that fit.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Response};
+use hyper::body::{Body, Incoming};
+use stipend::http::Audience;
+use stipend::http::tower::ResponseBody;
+use stipend::policy::{Outcome, Request};
+
+use super::Server;
+use crate::decision_json::DecisionJson;
+use crate::proxy;
+
+pub(super) async fn answer(
+    server: Arc<Server>,
+    request: http::Request<Incoming>,
+    peer: IpAddr,
+) -> Response<ResponseBody<Incoming>> {
+    let gate = server.gate();
+    let responder = gate.responder();
+    let facts = Request::from_http(&request).with_peer(peer);
+    let facts = if request.body().is_end_stream() { facts } else { facts.with_body() };
+    let audience = Audience::of(&facts);
+
+    if let Some((status, message)) = proxy::objection(&request) {
+        return responder.error(status, message, audience).map(Into::into);
+    }
+    let outcome = match gate.take(facts).await {
+        Ok(outcome) if outcome.is_allowed() => outcome,
+        Ok(outcome) => return responder.refusal(&outcome, audience).map(Into::into),
+        Err(error) => return responder.failure(&error, audience).map(Into::into),
+    };
+    let mut response = match &gate.config.upstream {
+        None => own_answer(&outcome).map(Into::into),
+        Some(upstream) => match proxy::pass_on(&server, &gate, upstream, request, peer, &outcome)
+            .await
+        {
+            Ok(response) => response.map(|body| ResponseBody::passing(body, outcome.clone())),
+            Err((status, message)) => responder.error(status, message, audience).map(Into::into),
+        },
+    };
+    if outcome.has_estimates() {
+        outcome.settle_by_response(response.status(), response.headers()).await;
+    }
+    responder.add_headers(&outcome, audience, response.headers_mut());
+    response
+}
+
+fn own_answer(outcome: &Outcome) -> Response<Bytes> {
+    let mut body = serde_json::to_vec(&DecisionJson::from(outcome)).unwrap_or_default();
+    body.push(b'\n');
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}

@@ -1,0 +1,95 @@
+//! Applies the file again when it changes, or on SIGHUP. Counts and connections are kept.
+//!
+//! The file is polled by its path rather than watched, which also sees a rename, a swapped symbolic
+//! link at any depth, and a change on a network file system.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::Signal;
+
+use super::Server;
+use crate::config::Origin;
+use crate::gate::Gate;
+
+const POLL: Duration = Duration::from_millis(250);
+
+/// What changes whenever the file's contents do. `None` while there is no file.
+type Stamp = Option<[i128; 5]>;
+
+fn stamp(path: &Path) -> Stamp {
+    let file = std::fs::metadata(path).ok()?;
+    Some([
+        file.dev().into(),
+        file.ino().into(),
+        file.len().into(),
+        file.ctime().into(),
+        file.ctime_nsec().into(),
+    ])
+}
+
+struct Reloader {
+    server: Arc<Server>,
+    origin: Origin,
+    /// The configuration that the process started with.
+    first: Arc<Gate>,
+    /// The text last tried, or why it could not be read.
+    tried: Result<String, String>,
+}
+
+pub(super) async fn follow(
+    server: Arc<Server>,
+    origin: Origin,
+    text: String,
+    first: Arc<Gate>,
+    mut hangups: Signal,
+) {
+    // A pipe, as from `-c <(…)`, can be read only once.
+    let Some(path) = origin.path().filter(|path| path.is_file()).map(Path::to_owned) else {
+        while hangups.recv().await.is_some() {
+            tracing::info!("there is no configuration file to reload");
+        }
+        return;
+    };
+    let mut reloader = Reloader { server, origin, first, tried: Ok(text) };
+    let (mut seen, mut applied) = (stamp(&path), None);
+    loop {
+        let is_asked = tokio::time::timeout(POLL, hangups.recv()).await.is_ok();
+        // A file that is still changing may be half written, and yet be valid.
+        let previous = std::mem::replace(&mut seen, stamp(&path));
+        if is_asked || (seen == previous && applied != Some(seen)) {
+            applied = Some(seen);
+            let reloading = tokio::task::spawn_blocking(move || reloader.reload(is_asked));
+            let Ok(returned) = reloading.await else { return };
+            reloader = returned;
+        }
+    }
+}
+
+impl Reloader {
+    fn reload(mut self, is_asked: bool) -> Self {
+        let text = self.origin.read().map_err(|failure| failure.to_string());
+        if text == self.tried && !is_asked {
+            return self;
+        }
+        self.tried = text.clone();
+        match text.and_then(|text| self.origin.parse(&text).map_err(|failure| failure.to_string()))
+        {
+            Ok(config) => {
+                for key in config.needs_restart(&self.first.config) {
+                    tracing::warn!("`{key}` has changed, and takes effect only after a restart");
+                }
+                config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+                let (old, rules) = (self.server.gate(), config.policy.rules().len());
+                self.server.gate.store(Gate::new(config, old.limiter.clone(), Some(&old)));
+                tracing::info!(rules, "reloaded the configuration");
+            }
+            Err(cause) => tracing::error!(
+                "the configuration was not reloaded, and the old one stays in force: {cause}"
+            ),
+        }
+        self
+    }
+}

@@ -1,0 +1,32 @@
+//! The signals that stop the server or reload it.
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::failure::Failure;
+
+pub(super) struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+fn listen(kind: SignalKind) -> Result<Signal, Failure> {
+    signal(kind).map_err(|error| Failure::Running(format!("cannot listen for signals: {error}")))
+}
+
+impl Signals {
+    /// Also returns the hang-ups, which ask for a reload.
+    pub(super) fn listen() -> Result<(Self, Signal), Failure> {
+        let signals = Self {
+            terminate: listen(SignalKind::terminate())?,
+            interrupt: listen(SignalKind::interrupt())?,
+        };
+        Ok((signals, listen(SignalKind::hangup())?))
+    }
+
+    pub(super) async fn stop(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Who a request's user is. Stipend only limits; the application still authenticates.
+
+mod list;
+mod token;
+
+use std::sync::Arc;
+
+use stipend::policy::{RateLimited, Request, User};
+use stipend::{Error, ErrorKind};
+
+pub use list::UserList;
+pub use token::TokenPlace;
+
+use crate::config::UsersConfig;
+
+pub enum Caller {
+    /// The request has no token.
+    Guest,
+    /// It has one that is unknown, or could not be looked up.
+    Unknown,
+    User(Arc<User>),
+}
+
+impl Caller {
+    pub fn add_to<'a>(&'a self, request: Request<'a>) -> Request<'a> {
+        match self {
+            Self::Guest => request,
+            Self::Unknown => request.with_unknown_token(),
+            Self::User(user) => request.with_user(&**user),
+        }
+    }
+}
+
+pub struct Users {
+    config: UsersConfig,
+}
+
+impl Users {
+    /// Caches and connections of `previous` are kept where their settings are unchanged.
+    pub fn new(config: &UsersConfig, _previous: Option<&Self>) -> Self {
+        Self { config: config.clone() }
+    }
+
+    pub async fn identify(&self, request: &Request<'_>) -> Result<Caller, Error> {
+        self.holder(&token::find(&self.config.token_places, request)?).await
+    }
+
+    /// Every token is tried, so that a junk one cannot hide a real one.
+    pub async fn holder(&self, tokens: &[impl AsRef<[u8]> + Sync]) -> Result<Caller, Error> {
+        let Some(first) = tokens.first() else { return Ok(Caller::Guest) };
+        if !self.config.has_source {
+            return Ok(Caller::User(Arc::new(User::of_token(first.as_ref()))));
+        }
+        let mut holder: Option<Arc<User>> = None;
+        for token in tokens {
+            match (&holder, self.look_up(token.as_ref()).await) {
+                (Some(known), Some(other)) if known.id() != other.id() => {
+                    return Err(Error::new(
+                        ErrorKind::Input,
+                        "The request has tokens of two different users.",
+                    ));
+                }
+                (None, found) => holder = found,
+                _ => {}
+            }
+        }
+        Ok(holder.map_or(Caller::Unknown, Caller::User))
+    }
+
+    async fn look_up(&self, token: &[u8]) -> Option<Arc<User>> {
+        self.config.list.by_token(token).cloned()
+    }
+}
