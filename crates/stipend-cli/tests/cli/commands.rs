@@ -1,0 +1,215 @@
+//! `init`, `check`, flags, and mistakes in a file.
+
+use std::fs;
+
+use crate::support::{Folder, Stipend, mistake, run};
+
+const RULE: &str = "[[rule]]\nlimit = '1/h'\n";
+
+#[test]
+fn init_writes_a_file_that_is_valid_with_its_comments_in_or_out() {
+    let folder = Folder::empty();
+    assert_eq!(folder.run(&["init"]).status, Some(0));
+    assert!(folder.run(&["check"]).stdout.contains("Rule api: 100/10m, by ip"));
+
+    let text = fs::read_to_string(folder.config()).unwrap();
+    let enable = |line| {
+        str::strip_prefix(line, '#')
+            .filter(|rest| !rest.starts_with(' ') || rest.starts_with("  {"))
+            .unwrap_or(line)
+    };
+    fs::write(folder.config(), text.lines().map(enable).collect::<Vec<_>>().join("\n")).unwrap();
+    let check = folder.run(&["check"]);
+    assert!(check.stdout.contains("Rule api: 100/10m, by user"), "{}", check.stderr);
+    assert!(check.stdout.contains("Rule login: 5/15m strict") && !check.stdout.contains("warning"));
+}
+
+#[test]
+fn init_never_replaces_a_file() {
+    let folder = Folder::with_config("mine");
+    assert_eq!(folder.run(&["init"]).status, Some(2));
+    assert_eq!(fs::read_to_string(folder.config()).unwrap(), "mine");
+}
+
+#[test]
+fn a_mistake_is_named_with_its_place_its_value_and_an_accepted_form() {
+    let cases: &[(&str, &str, &[&str])] = &[
+        ("", "excpet = '/x'", &[":4:1:", "\"excpet\"", "did you mean `except`"]),
+        ("Listen = '127.0.0.1:1'", "", &[":1:1:", "did you mean `listen`"]),
+        ("zzz = 1", "", &["\"zzz\"", "upstream, "]),
+        ("listen = 8080", "", &[":1:10:", "\"8080\"", "127.0.0.1:8080"]),
+        ("upstream = 'localhost:3000'", "", &["http://127.0.0.1:3000"]),
+        ("upstream = 'http://a:99999'", "", &["port"]),
+        ("upstream = 'http://a/v1'", "", &["has a path"]),
+        ("upstream = 'http://localhost:8080'", "", &["where Stipend itself listens"]),
+        ("upstream_timeout = 60", "", &["unit is missing"]),
+        ("upstream_timeout = '0s'", "", &["above 0"]),
+        ("trusted_proxies = ['10.0.0.0/8', '10.0.0/8']", "", &[":1:34:", "\"10.0.0/8\""]),
+        ("ipv6_prefix = 129", "", &["1 to 128"]),
+        ("free_preflight = 'no'", "", &["true or false"]),
+        ("response.headers = 'ietf'", "", &["\"ietf\"", "`ietf-10`"]),
+        ("listen = '${STIPEND_TEST_UNSET}'", "", &[":1:10:", "STIPEND_TEST_UNSET is not set"]),
+        ("users.list = [{ token = 'a' }]", "", &["needs an id"]),
+        ("users.list = [{ id = 1, token = 'a' }, { id = 2, token = 'a' }]", "", &["same token"]),
+        ("", "plans.pro = ['1/s', '5/fortnight']", &[":4:21:", "`fortnight` is not a unit"]),
+        ("", "plans.pro = ['1/m', '5/60s']", &["same kind and window"]),
+        ("", "anonymous = '100/M'", &["minutes or months"]),
+        ("", "by = 'cookie:id'", &[":4:6:", "\"cookie:id\"", "`header:NAME`"]),
+        ("", "only = ['/ok', 'v1/users']", &[":4:16:", "starts with `/`"]),
+        ("", "only = 'PSOT /login'", &["\"PSOT\" is not a method"]),
+        ("", "only = '/users/{id}'", &["/users/*/posts"]),
+        ("", "cost = -1", &[":4:8:", "-1", "0 or more"]),
+        ("", "costs = { '/a' = 1, 'b' = 2 }", &[":4:27:", "\"b\""]),
+        ("", "user_limit = '{rate/s'", &["brace"]),
+        ("", "user_limit = '{rate}/sek'", &["`sek` is not a unit"]),
+        ("", "refund = '6xx'", &["\"6xx\"", "`5xx`"]),
+        ("", "[[rule]]\nname = 'b'\nlimit = '1/s'", &[":2:1:", "each needs a name"]),
+        ("", "name = 'a'\n[[rule]]\nname = 'a'\nlimit = '1/s'", &[":6:8:", "named \"a\" too"]),
+        ("listen = ", "", &[":1:10:"]),
+    ];
+    for (top, rule, wanted) in cases {
+        let message = mistake(&format!("{top}\n{RULE}{rule}"));
+        assert!(message.starts_with("error: stipend.toml:"), "{message}");
+        assert!(wanted.iter().all(|part| message.contains(part)), "{message} lacks {wanted:?}");
+    }
+    assert!(mistake("").contains("[[rule]]"));
+    assert!(mistake("[[rule]]\nname = 'a'").contains("needs a limit"));
+}
+
+#[test]
+fn contradictory_settings_are_refused_with_the_reason() {
+    for (settings, reason) in [
+        ("limit = '1/h'\nshadow = true\nwait = '1s'", "never holds"),
+        ("limit = '1/h'\nshadow = true\non_error = 'deny'", "never refuses"),
+        ("limit = '1/h'\ntimezone = 'Europe/Berlin'", "limit with periods"),
+        ("limit = '1/month'\ntimezone = 'Berlin'", "not a time zone"),
+        ("limit = '1/h strict'\nperiod_start = '{since}'", "limit with periods"),
+        ("limit = '1/month'\nperiod_start = '01/02/2024'", "year first"),
+        ("limit = '2 concurrent'\nrefund = '5xx'", "whatever its cost"),
+        ("limit = '2 concurrent'\nsettle = 'header:X-Cost'", "whatever its cost"),
+        ("limit = '1/h'\nby = 'ip'\nanonymous = '1/s'", "no caller lacks"),
+        ("limit = '1/h'\nby = ['ip', 'global']", "does not combine"),
+    ] {
+        let message = mistake(&format!("[[rule]]\n{settings}"));
+        assert!(message.contains(reason), "{message}");
+    }
+}
+
+#[test]
+fn a_mistake_never_repeats_a_secret() {
+    for top in [
+        "users.list = [{ id = 1, token = 'hunter2', plan = [] }]",
+        "users.list = [{ id = 1, tokn = 'hunter2' }]",
+        "users.list = [{ id = 1, token = 'hunter2' ]",
+        "users.list = ['hunter2']",
+        "users = 'hunter2'",
+        "users.token = 'hunter2'",
+        "upstream = 'http://me:hunter2@host'",
+    ] {
+        assert!(!mistake(&format!("{top}\n{RULE}")).contains("hunter2"), "{top}");
+    }
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let clean = "[[rule]]\nlimit = \"100/10m\"\nonly = [\"POST /login\"]\nby = \"ip\"\n";
+    let report = |text: &str| Folder::with_config(text).run(&["check"]).stdout;
+    assert!(report(clean).contains("POST /login"));
+    for saved in [
+        clean.replace('\n', "\r\n"),
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "  \n\n\t"),
+        "[rule]\nlimit = [' 100 PER 10 Minutes ']\nonly = ' post  /login '\nby = ' IP '".to_owned(),
+    ] {
+        assert_eq!(report(&saved), report(clean), "{saved:?}");
+    }
+    let utf16: Vec<u8> =
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(Folder::with_config(utf16).run(&["check"]).stderr.contains("save the file as UTF-8"));
+}
+
+#[test]
+fn environment_variables_fill_strings() {
+    let folder = Folder::with_config("[[rule]]\nlimit = '${COUNT}/h'");
+    assert!(run(folder.command(&["check"]).env("COUNT", "42")).stdout.contains("42/h"));
+}
+
+#[test]
+fn check_says_what_a_request_would_meet() {
+    let folder = Folder::with_config(
+        r#"
+        users.list = [{ id = 7, token = "a", rate = 3 }, { id = 8, token = "b" }]
+        [[rule]]
+        name = "api"
+        limit = "100/10m"
+        plans.pro = "1000/10m"
+        user_limit = "{rate}/s"
+        anonymous = "20/m"
+        costs = { "POST /v1/exports" = 10 }
+        [[rule]]
+        name = "login"
+        limit = "5/h"
+        only = "POST /login"
+        "#,
+    );
+    let ask = |flags: &[&str]| {
+        folder.run(&[&["check", "--request", "POST /v1/exports"], flags].concat()).stdout
+    };
+    assert_eq!(
+        ask(&["--user", "8", "--plan", "pro"]),
+        "Rule api: 1000/10m (the plan's limit) for user \"8\", cost 10\nRule login: does not apply\n"
+    );
+    assert!(ask(&["--user", "7"]).starts_with("Rule api: 3/s (the user's own limit)"));
+    assert!(ask(&[]).starts_with("Rule api: 20/m (the limit for anonymous callers) for address"));
+}
+
+#[test]
+fn check_warns_of_what_is_probably_not_meant() {
+    let warnings = |text: &str| Folder::with_config(text).run(&["check"]).stdout;
+    assert!(warnings("[[rule]]\nby = 'user'\nlimit = '1/h'").contains("nothing verifies tokens"));
+    let listed = warnings(
+        "users.list = [{ id = 1, plan = 'por' }]\n[[rule]]\nlimit = '1/h'\nplans.pro = '2/h'\nuser_limit = '{rate}/h'",
+    );
+    assert!(
+        listed.contains("the field \"rate\"") && listed.contains("the plan \"por\""),
+        "{listed}"
+    );
+}
+
+#[test]
+fn a_bad_flag_exits_2_and_names_itself() {
+    for (flags, wanted) in [
+        (&["--limit", "1.000/day"][..], "could mean 1000 or 1"),
+        (&["--limit", "-1/s"], "0 or more"),
+        (&["--limit", "1/s", "--by", "nobody"], "\"nobody\" is not a key"),
+        (&["--limit", "1/s", "--upstream", "ftp://a"], "--upstream"),
+        (&["--limit", "1/s", "--workers", "0"], "--workers"),
+        (&["-c", "missing.toml"], "missing.toml: cannot be read"),
+        (&[], "--limit 100/10m"),
+    ] {
+        let run = Folder::empty().run(&[&["serve"], flags].concat());
+        assert_eq!((run.status, run.stderr.contains(wanted)), (Some(2), true), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn a_flag_overrides_the_file() {
+    let server = Stipend::start_in(
+        Folder::with_config(RULE),
+        &["-c", "stipend.toml", "--limit", "3/h", "--limit", "5/day"],
+    );
+    assert_eq!(server.get("/").passed(5), 3);
+    assert!(server.log().contains(&format!("Try: curl -i http://127.0.0.1:{}/", server.port)));
+}
+
+#[test]
+fn a_port_in_use_exits_1() {
+    let server = Stipend::start(RULE);
+    let run = server.folder.run(&["serve", "--listen", &format!("127.0.0.1:{}", server.port)]);
+    assert_eq!(
+        (run.status, run.stderr.contains("cannot listen")),
+        (Some(1), true),
+        "{}",
+        run.stderr
+    );
+}
