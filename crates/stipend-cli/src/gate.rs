@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use stipend::http::Responder;
-use stipend::policy::{Outcome, Policy, Request};
+use stipend::policy::{Bill, Outcome, Policy, Request};
 use stipend::{Error, Limiter};
 
 use crate::config::Config;
-use crate::users::Users;
+use crate::users::{Caller, Users};
 
 /// One configuration at work. A reload makes a new one around the same limiter.
 pub struct Gate {
@@ -34,7 +34,15 @@ impl Gate {
     /// Finds the request's user by its tokens, and charges it.
     pub async fn take(&self, request: Request<'_>) -> Result<Outcome, Error> {
         let caller = self.users.identify(&request).await?;
-        let bill = self.policy().assess(&caller.add_to(request))?;
+        self.charge(self.assess(&caller, request)?).await
+    }
+
+    /// The rules that a known caller's request meets.
+    pub fn assess(&self, caller: &Caller, request: Request<'_>) -> Result<Bill, Error> {
+        self.policy().assess(&caller.add_to(request))
+    }
+
+    pub async fn charge(&self, bill: Bill) -> Result<Outcome, Error> {
         bill.take(&self.limiter).await
     }
 }

@@ -7,7 +7,9 @@ mod failure;
 mod gate;
 mod proxy;
 mod report;
+mod request_json;
 mod serve;
+mod tls;
 mod users;
 
 use std::process::ExitCode;

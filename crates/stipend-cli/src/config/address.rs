@@ -3,9 +3,11 @@
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use http::Uri;
 use http::uri::Authority;
+use rustls::ClientConfig;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listen(pub SocketAddr);
@@ -24,17 +26,31 @@ impl FromStr for Listen {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct UpstreamUrl {
     pub authority: Authority,
-    /// `h2c://`: HTTP/2 without TLS, as gRPC servers speak it.
+    /// `h2://` or, without TLS, `h2c://`, as gRPC servers speak it.
     pub is_http2: bool,
+    pub is_tls: bool,
+    /// In a finished configuration, every upstream that speaks TLS has one.
+    pub verifier: Option<Arc<ClientConfig>>,
+}
+
+/// Whether one connection serves both. A reload may have changed the authorities, so it ends the
+/// reuse of connections that were verified before it.
+impl PartialEq for UpstreamUrl {
+    fn eq(&self, other: &Self) -> bool {
+        let verifier = |url: &Self| url.verifier.as_ref().map(Arc::as_ptr);
+        (&self.authority, self.is_http2, verifier(self))
+            == (&other.authority, other.is_http2, verifier(other))
+    }
 }
 
 impl UpstreamUrl {
     /// The host, without an IPv6 address's brackets, and the port.
     pub fn socket(&self) -> (&str, u16) {
-        (self.authority.host().trim_matches(['[', ']']), self.authority.port_u16().unwrap_or(80))
+        let port = self.authority.port_u16().unwrap_or(if self.is_tls { 443 } else { 80 });
+        (self.authority.host().trim_matches(['[', ']']), port)
     }
 
     /// Whether this plainly is `listen`, so that requests would go round in a loop.
@@ -60,10 +76,10 @@ impl FromStr for UpstreamUrl {
         let wrong = |cause: &str| format!("{text:?} {cause}; {FORM}");
         let uri: Uri =
             text.trim().to_ascii_lowercase().parse().map_err(|_| wrong("is not a URL"))?;
-        let (Some(scheme @ ("http" | "h2c")), Some(authority)) =
+        let (Some(scheme @ ("http" | "https" | "h2c" | "h2")), Some(authority)) =
             (uri.scheme_str(), uri.authority())
         else {
-            return Err(wrong("does not start with http:// or h2c://"));
+            return Err(wrong("does not start with http://, https://, h2c:// or h2://"));
         };
         if authority.host().is_empty()
             || (authority.port_u16().is_none() && authority.as_str() != authority.host())
@@ -75,12 +91,23 @@ impl FromStr for UpstreamUrl {
                 "has a path, but each request's own path is passed on as it was sent",
             ));
         }
-        Ok(Self { authority: authority.clone(), is_http2: scheme == "h2c" })
+        Ok(Self {
+            authority: authority.clone(),
+            is_http2: matches!(scheme, "h2c" | "h2"),
+            is_tls: matches!(scheme, "https" | "h2"),
+            verifier: None,
+        })
     }
 }
 
 impl fmt::Display for UpstreamUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", if self.is_http2 { "h2c" } else { "http" }, self.authority)
+        let scheme = match (self.is_http2, self.is_tls) {
+            (false, false) => "http",
+            (false, true) => "https",
+            (true, false) => "h2c",
+            (true, true) => "h2",
+        };
+        write!(f, "{scheme}://{}", self.authority)
     }
 }

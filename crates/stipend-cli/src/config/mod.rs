@@ -10,6 +10,7 @@ mod mistake;
 mod origin;
 mod response;
 mod rule;
+mod tls;
 mod users;
 mod value;
 mod warnings;
@@ -26,6 +27,7 @@ pub use flags::{Flags, RuleFlags};
 pub use origin::{DEFAULT_FILE, Origin};
 pub use users::UsersConfig;
 
+use crate::tls::Tls;
 use mistake::Mistake;
 use value::{List, Parsed, Span, Text};
 
@@ -34,6 +36,7 @@ const MAX_RULES: usize = 10_000;
 /// A valid configuration.
 pub struct Config {
     pub listen: SocketAddr,
+    pub tls: Option<Tls>,
     pub upstream: Option<UpstreamUrl>,
     pub upstream_timeout: Duration,
     pub policy: Policy,
@@ -46,7 +49,7 @@ pub struct Config {
 }
 
 /// A reload cannot apply these keys, or anything below them.
-const START_UP_KEYS: &[&str] = &["listen"];
+const START_UP_KEYS: &[&str] = &["listen", "tls"];
 
 impl Config {
     /// The keys that differ from `running` and take effect only after a restart.
@@ -60,7 +63,9 @@ impl Config {
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct File {
     listen: Option<Parsed<Listen>>,
+    tls: Option<tls::Section>,
     upstream: Option<Parsed<UpstreamUrl>>,
+    upstream_ca: Option<Text>,
     upstream_timeout: Option<Parsed<Span>>,
     trusted_proxies: List<Text>,
     free_preflight: Option<bool>,
@@ -80,7 +85,8 @@ impl File {
         }
         let mut config = Config {
             listen: self.listen.map_or(Listen::DEFAULT, |listen| listen.0).0,
-            upstream: self.upstream.map(|upstream| upstream.0),
+            tls: tls::load("tls", self.tls)?,
+            upstream: tls::verified(self.upstream.map(|upstream| upstream.0), self.upstream_ca)?,
             upstream_timeout,
             responder: self.response.responder(),
             users: self.users.into_config(&policy)?,

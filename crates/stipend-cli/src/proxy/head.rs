@@ -14,6 +14,7 @@ use hyper::body::{Body, Incoming};
 
 use super::Problem;
 use crate::config::UpstreamUrl;
+use crate::serve::listener::OverTls;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -80,6 +81,7 @@ pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstre
     let has_unknown_length =
         !request.body().is_end_stream() && request.body().size_hint().exact().is_none();
     let came_as_http2 = request.version() == Version::HTTP_2;
+    let scheme = if request.extensions().get::<OverTls>().is_some() { "https" } else { "http" };
     let headers = request.headers_mut();
     let accepts_trailers = lists(headers, &TE, "trailers");
 
@@ -87,7 +89,7 @@ pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstre
     remove_hop_by_hop(headers, |name| {
         name == EXPECT || (!hop.is_trusted && describes_origin(name))
     });
-    add_forwarding(headers, hop.peer, host.as_ref());
+    add_forwarding(headers, hop.peer, scheme, host.as_ref());
     if hop.is_websocket {
         add_websocket(headers);
     }
@@ -99,7 +101,7 @@ pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstre
     if upstream.is_http2 {
         let authority = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let uri = Uri::builder()
-            .scheme(Scheme::HTTP)
+            .scheme(if upstream.is_tls { Scheme::HTTPS } else { Scheme::HTTP })
             .authority(authority.unwrap_or(upstream.authority.clone()));
         *request.uri_mut() = uri.path_and_query(target).build().unwrap_or_default();
         *request.version_mut() = Version::HTTP_2;
@@ -173,13 +175,18 @@ fn describes_origin(name: &HeaderName) -> bool {
         .any(|known| name.len() >= known.len() && is_like(known))
 }
 
-fn add_forwarding(headers: &mut HeaderMap, peer: IpAddr, host: Option<&HeaderValue>) {
+fn add_forwarding(
+    headers: &mut HeaderMap,
+    peer: IpAddr,
+    scheme: &'static str,
+    host: Option<&HeaderValue>,
+) {
     if let Some(chain) =
         joined(headers, &FORWARDED_FOR, ", ", Some(peer.to_compact_string().as_bytes()))
     {
         headers.insert(FORWARDED_FOR, chain);
     }
-    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
     if let Some(host) = host {
         headers.entry(FORWARDED_HOST).or_insert_with(|| host.clone());
     }

@@ -12,6 +12,9 @@ use parking_lot::Mutex;
 use stipend::BoxError;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
 
 use super::Problem;
 use super::upload::Upload;
@@ -142,10 +145,17 @@ impl Pool {
     }
 }
 
-async fn connect(upstream: &UpstreamUrl) -> std::io::Result<TokioIo<TcpStream>> {
-    let stream = TcpStream::connect(upstream.socket()).await?;
+type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+async fn connect(upstream: &UpstreamUrl) -> Result<TokioIo<Stream>, BoxError> {
+    let (host, port) = upstream.socket();
+    let stream = TcpStream::connect((host, port)).await?;
     stream.set_nodelay(true)?;
-    Ok(TokioIo::new(stream))
+    let Some(verifier) = upstream.verifier.clone() else {
+        return Ok(TokioIo::new(Either::Left(stream)));
+    };
+    let stream = TlsConnector::from(verifier).connect(host.to_owned().try_into()?, stream).await?;
+    Ok(TokioIo::new(Either::Right(Box::new(stream))))
 }
 
 fn copy_if_safe(request: &Request<Upload>) -> Option<Request<Upload>> {

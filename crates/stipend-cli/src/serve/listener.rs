@@ -1,4 +1,4 @@
-//! Accepts connections, and speaks HTTP/1.1 and HTTP/2 on them.
+//! Accepts connections, and speaks HTTP/1.1 and HTTP/2 on them, with or without TLS.
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
@@ -9,17 +9,22 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use http::{Request, Response};
 use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use stipend::BoxError;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_rustls::TlsAcceptor;
 
 use super::Server;
+use super::certificate::Certificate;
 use crate::failure::Failure;
+use crate::tls::Tls;
 
 const MAX_CONNECTIONS: usize = 50_000;
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -30,9 +35,16 @@ const BACKLOG: u32 = 4096;
 /// which load balancers commonly reuse one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// In a request's extensions, if it came over TLS.
+#[derive(Clone, Copy)]
+pub struct OverTls;
+
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
+    certificate: Option<Certificate>,
 }
 
 /// Answers one request from a peer.
@@ -66,11 +78,16 @@ impl Listener {
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
             let socket = socket.listen(BACKLOG)?;
-            std::io::Result::Ok(Self { address: socket.local_addr()?, socket })
+            std::io::Result::Ok(Self { address: socket.local_addr()?, socket, certificate: None })
         };
         bind().map_err(|error| {
             Failure::Running(format!("cannot listen on {address} (`{key}`): {error}"))
         })
+    }
+
+    /// With a certificate, the listener speaks TLS and nothing else.
+    pub fn with_tls(self, tls: Option<&Tls>) -> Self {
+        Self { certificate: tls.map(Certificate::new), ..self }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -81,7 +98,10 @@ impl Listener {
     pub fn serve(self, server: &Arc<Server>, handler: impl Handler) {
         let (server, shutdown) = (server.clone(), server.shutdown.clone());
         shutdown.spawn(async move {
+            let renewals =
+                OptionFuture::from(self.certificate.as_ref().map(Certificate::follow_renewals));
             tokio::select! {
+                Some(()) = renewals => {}
                 () = self.accept_all(&server, handler) => {}
                 () = server.shutdown.begun() => {}
             }
@@ -97,13 +117,17 @@ impl Listener {
                     is_failing = false;
                     // Past the limit, the connection is closed at once.
                     if let Ok(place) = room.clone().try_acquire_owned() {
-                        let serving = converse(
-                            server.clone(),
-                            handler.clone(),
-                            stream,
-                            peer.ip().to_canonical(),
-                        );
-                        server.shutdown.spawn(serving.map(|()| drop(place)));
+                        let _ = stream.set_nodelay(true);
+                        let talk = Conversation {
+                            server: server.clone(),
+                            handler: handler.clone(),
+                            peer: peer.ip().to_canonical(),
+                            _place: place,
+                        };
+                        match self.certificate.as_ref().map(Certificate::acceptor) {
+                            Some(tls) => server.shutdown.spawn(talk.over_tls(tls, stream)),
+                            None => server.shutdown.spawn(talk.over(stream, None)),
+                        }
                     }
                 }
                 Err(error) => {
@@ -118,43 +142,67 @@ impl Listener {
     }
 }
 
-async fn converse(server: Arc<Server>, handler: impl Handler, stream: TcpStream, peer: IpAddr) {
-    let _ = stream.set_nodelay(true);
-    let mut protocols = auto::Builder::new(TokioExecutor::new());
-    protocols
-        .http1()
-        .timer(TokioTimer::new())
-        .header_read_timeout(IDLE_TIMEOUT)
-        .max_buf_size(MAX_HEAD_BYTES);
-    protocols
-        .http2()
-        .timer(TokioTimer::new())
-        .keep_alive_interval(IDLE_TIMEOUT)
-        .max_concurrent_streams(MAX_STREAMS)
-        .max_header_list_size(MAX_HEAD_BYTES as u32);
+struct Conversation<H> {
+    server: Arc<Server>,
+    handler: H,
+    peer: IpAddr,
+    _place: OwnedSemaphorePermit,
+}
 
-    let was_used = AtomicBool::new(false);
-    let service = service_fn(|request| {
-        was_used.store(true, Relaxed);
-        handler.answer(server.clone(), request, peer).map(Ok::<_, Infallible>)
-    });
-    // hyper's own time-out covers neither an idle HTTP/2 connection nor one that has sent nothing.
-    let idle = async {
-        loop {
-            tokio::time::sleep(IDLE_TIMEOUT).await;
-            if !was_used.swap(false, Relaxed) {
-                break;
-            }
+impl<H: Handler> Conversation<H> {
+    async fn over_tls(self, tls: TlsAcceptor, stream: TcpStream) {
+        let handshake = tokio::select! {
+            handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)) => handshake,
+            () = self.server.shutdown.begun() => return,
+        };
+        if let Ok(Ok(stream)) = handshake {
+            self.over(stream, Some(OverTls)).await;
         }
-    };
-    let mut connection =
-        pin!(protocols.serve_connection_with_upgrades(TokioIo::new(stream), service));
-    tokio::select! {
-        biased;
-        _ = &mut connection => return,
-        () = idle => {}
-        () = server.shutdown.begun() => {}
     }
-    connection.as_mut().graceful_shutdown();
-    let _ = connection.await;
+
+    async fn over(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        tls: Option<OverTls>,
+    ) {
+        let Self { server, handler, peer, .. } = &self;
+        let mut protocols = auto::Builder::new(TokioExecutor::new());
+        protocols
+            .http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES);
+        protocols
+            .http2()
+            .timer(TokioTimer::new())
+            .keep_alive_interval(IDLE_TIMEOUT)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEAD_BYTES as u32);
+
+        let was_used = AtomicBool::new(false);
+        let service = service_fn(|mut request: Request<Incoming>| {
+            tls.and_then(|mark| request.extensions_mut().insert(mark));
+            was_used.store(true, Relaxed);
+            handler.answer(server.clone(), request, *peer).map(Ok::<_, Infallible>)
+        });
+        // hyper's own time-out covers neither an idle HTTP/2 connection nor one that has sent nothing.
+        let idle = async {
+            loop {
+                tokio::time::sleep(IDLE_TIMEOUT).await;
+                if !was_used.swap(false, Relaxed) {
+                    break;
+                }
+            }
+        };
+        let mut connection =
+            pin!(protocols.serve_connection_with_upgrades(TokioIo::new(stream), service));
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            () = idle => {}
+            () = server.shutdown.begun() => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
 }

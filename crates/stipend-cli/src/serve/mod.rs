@@ -1,5 +1,6 @@
 //! The running server: its listeners, its reloads and its end.
 
+mod certificate;
 mod front;
 pub mod listener;
 mod reload;
@@ -47,7 +48,8 @@ pub async fn run(origin: Origin) -> Result<(), Failure> {
         shutdown: Shutdown::default(),
     });
 
-    let front = Listener::bind("listen", gate.config.listen).await?;
+    let front =
+        Listener::bind("listen", gate.config.listen).await?.with_tls(gate.config.tls.as_ref());
     // Nobody need be reading the output for the server to run.
     let _ = print(&greeting(&gate.config, front.address()));
     front.serve(&server, front::answer);
@@ -67,7 +69,7 @@ fn greeting(config: &Config, mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
     }
-    let url = format!("http://{address}/");
+    let url = format!("{}://{address}/", if config.tls.is_some() { "https" } else { "http" });
     let arguments = config.users.token_places.first().map(|place| place.curl_arguments(&url));
     format!("{listening}\n{}Try: curl -i {}\n", report::rules(config), arguments.unwrap_or(url))
 }

@@ -17,9 +17,9 @@ use crate::gate::Gate;
 const POLL: Duration = Duration::from_millis(250);
 
 /// What changes whenever the file's contents do. `None` while there is no file.
-type Stamp = Option<[i128; 5]>;
+pub(super) type Stamp = Option<[i128; 5]>;
 
-fn stamp(path: &Path) -> Stamp {
+pub(super) fn stamp(path: &Path) -> Stamp {
     let file = std::fs::metadata(path).ok()?;
     Some([
         file.dev().into(),

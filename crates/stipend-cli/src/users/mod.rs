@@ -45,6 +45,21 @@ impl Users {
         self.holder(&token::find(&self.config.token_places, request)?).await
     }
 
+    /// The same, with one more token that was stated outside the request.
+    pub async fn identify_with(
+        &self,
+        request: &Request<'_>,
+        stated: Option<&str>,
+    ) -> Result<Caller, Error> {
+        let mut tokens = token::find(&self.config.token_places, request)?;
+        tokens.splice(..0, stated.map(|token| token.as_bytes().into()));
+        self.holder(&tokens).await
+    }
+
+    pub fn listed(&self, id: &str) -> Option<Arc<User>> {
+        self.config.list.by_id(id).cloned()
+    }
+
     /// Every token is tried, so that a junk one cannot hide a real one.
     pub async fn holder(&self, tokens: &[impl AsRef<[u8]> + Sync]) -> Result<Caller, Error> {
         let Some(first) = tokens.first() else { return Ok(Caller::Guest) };

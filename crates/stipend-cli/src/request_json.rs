@@ -1,0 +1,206 @@
+//! A request as JSON, as the decision API and logs state it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use serde_json::{Map, Value};
+use stipend::Error;
+use stipend::policy::{Request, User};
+use utoipa::ToSchema;
+
+use crate::users::{Caller, Users};
+
+/// For each of `fields` and `headers`.
+const MAX_ENTRIES: usize = 256;
+
+const KEYS: &str = "user, token, plan, fields, ip, method, path, host, headers and cost";
+
+/// The facts of one request. Each is optional, and null is the same as absent.
+#[derive(Default, ToSchema)]
+#[schema(as = Request)]
+pub struct RequestJson {
+    /// The user's id, as text or a number. It is taken as verified.
+    #[schema(example = "7")]
+    pub user: Option<String>,
+    /// A token to find the user by, if there is no `user`.
+    pub token: Option<String>,
+    /// The user's plan, in place of the one that Stipend knows.
+    pub plan: Option<String>,
+    /// The user's fields, over those that Stipend knows.
+    #[schema(value_type = Option<Object>, example = json!({"rate_limit": 50}))]
+    pub fields: Vec<(String, String)>,
+    /// The client's address. Requests with none share one allowance where a rule counts by it.
+    #[schema(value_type = Option<String>, example = "192.0.2.1")]
+    pub ip: Option<IpAddr>,
+    /// The default is GET.
+    #[schema(value_type = Option<String>, example = "POST")]
+    pub method: Method,
+    /// The path and the query, as they were sent. The default is `/`.
+    #[schema(example = "/v1/exports")]
+    pub path: Option<String>,
+    /// In place of the `Host` header.
+    pub host: Option<String>,
+    /// Each name has one value or a list.
+    #[schema(value_type = Option<Object>, example = json!({"X-Tenant": "acme"}))]
+    pub headers: HeaderMap,
+    /// In place of every rule's own cost.
+    #[schema(maximum = 1_000_000_000_000_u64)]
+    pub cost: Option<u64>,
+}
+
+/// Parses one JSON object. Take out any keys of your own before [`RequestJson::read`].
+pub fn object(json: &[u8]) -> Result<Map<String, Value>, String> {
+    match serde_json::from_slice(json) {
+        Ok(Value::Object(object)) => Ok(object),
+        // PHP encodes an empty map so.
+        Ok(Value::Array(items)) if items.is_empty() => Ok(Map::new()),
+        Ok(_) => Err(r#"expected a JSON object, as in {"user": "7"}"#.to_owned()),
+        Err(error) => Err(format!("malformed JSON: {error}")),
+    }
+}
+
+impl RequestJson {
+    /// An error names the key and the cause. It never quotes a value, which may be a token.
+    pub fn read(object: Map<String, Value>) -> Result<Self, String> {
+        let mut request = Self::default();
+        for (key, value) in object {
+            request.set(&key, value).map_err(|cause| format!("{}: {cause}", quoted(&key)))?;
+        }
+        Ok(request)
+    }
+
+    fn set(&mut self, key: &str, value: Value) -> Result<(), String> {
+        match key {
+            "user" => self.user = user_id(value)?,
+            "token" => self.token = text(value)?.filter(|token| !token.is_empty()),
+            "plan" => self.plan = text(value)?,
+            "host" => self.host = text(value)?,
+            "path" => self.path = path(value)?,
+            "cost" => self.cost = cost(&value)?,
+            "ip" => {
+                let address = text(value)?.map(|address| address.trim().parse());
+                self.ip =
+                    address.transpose().map_err(|_| "expected an address, as in 192.0.2.1")?;
+            }
+            "method" => {
+                let method = text(value)?.map(|name| name.trim().to_ascii_uppercase().parse());
+                let method = method.transpose().map_err(|_| "expected a method, as in POST")?;
+                self.method = method.unwrap_or_default();
+            }
+            "fields" => {
+                for (name, value) in entries(value)? {
+                    let value =
+                        text(value).map_err(|cause| format!("{}: {cause}", quoted(&name)))?;
+                    self.fields.extend(value.map(|value| (name, value)));
+                }
+            }
+            "headers" => {
+                for (name, values) in entries(value)? {
+                    self.add_header(&name, values)?;
+                }
+            }
+            _ => return Err(format!("unknown field; a request has {KEYS}")),
+        }
+        Ok(())
+    }
+
+    fn add_header(&mut self, name: &str, values: Value) -> Result<(), String> {
+        let name: HeaderName = name.parse().map_err(|_| "a name is not a valid header name")?;
+        let values = if let Value::Array(values) = values { values } else { vec![values] };
+        for value in values {
+            let Some(value) = text(value).map_err(|cause| format!("{name}: {cause}"))? else {
+                continue;
+            };
+            let value = HeaderValue::try_from(value)
+                .map_err(|_| format!("{name}: the value has a control character"))?;
+            if self.headers.len() == MAX_ENTRIES {
+                return Err(format!("there are more than {MAX_ENTRIES}"));
+            }
+            self.headers.append(&name, value);
+        }
+        Ok(())
+    }
+
+    /// Everything but the user, whom [`caller`](Self::caller) finds.
+    pub fn facts(&self) -> Request<'_> {
+        let target = self.path.as_deref().unwrap_or("/");
+        let mut facts = Request::new(self.method.as_str(), target).with_headers(&self.headers);
+        facts = self.ip.map_or(facts, |address| facts.with_client(address));
+        facts = self.host.as_deref().map_or(facts, |host| facts.with_host(host));
+        self.cost.map_or(facts, |cost| facts.with_cost(cost))
+    }
+
+    /// The stated user, with what `users.list` says of them, or else the holder of the tokens.
+    ///
+    /// Unless a token needs a database or a key set, the future is ready at once, with no runtime.
+    pub async fn caller(&self, users: &Users) -> Result<Caller, Error> {
+        let known = match &self.user {
+            Some(id) => users.listed(id).unwrap_or_else(|| Arc::new(User::new(id))),
+            None => match users.identify_with(&self.facts(), self.token.as_deref()).await? {
+                Caller::User(user) => user,
+                nobody => return Ok(nobody),
+            },
+        };
+        if self.plan.is_none() && self.fields.is_empty() {
+            return Ok(Caller::User(known));
+        }
+        let user = Arc::unwrap_or_clone(known);
+        let user = self.plan.iter().fold(user, |user, plan| user.with_plan(plan));
+        let user =
+            self.fields.iter().fold(user, |user, (name, value)| user.with_field(name, value));
+        Ok(Caller::User(Arc::new(user)))
+    }
+}
+
+/// A stranger's key, short and safe to print.
+pub fn quoted(key: &str) -> String {
+    format!("`{}`", key[..key.floor_char_boundary(40)].escape_debug())
+}
+
+/// Some languages write every number with a fraction, so `5.0` is 5.
+pub fn cost(value: &Value) -> Result<Option<u64>, &'static str> {
+    match value.as_f64() {
+        Some(cost @ 0.0..=1e12) if cost.fract() == 0.0 => Ok(Some(cost as u64)),
+        None if value.is_null() => Ok(None),
+        _ => Err("expected a whole number from 0 to 1000000000000, without quotes"),
+    }
+}
+
+fn text(value: Value) -> Result<Option<String>, &'static str> {
+    match value {
+        Value::Null => Ok(None),
+        Value::String(text) => Ok(Some(text)),
+        Value::Array(_) | Value::Object(_) => Err("expected text or a number"),
+        scalar => Ok(Some(scalar.to_string())),
+    }
+}
+
+/// What a failed lookup leaves behind, `""` or `false`, must not become one shared user. A number
+/// that JSON cannot hold exactly would merge neighbouring ids.
+fn user_id(value: Value) -> Result<Option<String>, &'static str> {
+    if value.is_boolean() || value.is_f64() || value.as_str().is_some_and(|id| id.trim().is_empty())
+    {
+        return Err("expected an id, as text or a whole number; for a guest, use null");
+    }
+    text(value)
+}
+
+fn path(value: Value) -> Result<Option<String>, &'static str> {
+    match text(value)? {
+        Some(path) if !path.starts_with('/') && path != "*" && !path.contains("://") => {
+            Err("expected a path that starts with a slash")
+        }
+        path => Ok(path),
+    }
+}
+
+fn entries(value: Value) -> Result<Map<String, Value>, String> {
+    match value {
+        Value::Object(entries) if entries.len() <= MAX_ENTRIES => Ok(entries),
+        Value::Object(_) => Err(format!("there are more than {MAX_ENTRIES}")),
+        Value::Null => Ok(Map::new()),
+        Value::Array(items) if items.is_empty() => Ok(Map::new()),
+        _ => Err("expected an object of names and values".to_owned()),
+    }
+}
