@@ -2,8 +2,11 @@
 //!
 //! Everything here panics on failure, and says why.
 
+mod certificates;
 mod process;
+pub mod redis;
 mod wait;
 
+pub use certificates::Certificates;
 pub use process::Process;
 pub use wait::{PATIENCE, free_port, wait_until};

@@ -60,7 +60,7 @@ impl Decision {
         !self.allowed && self.retry_after().is_none()
     }
 
-    /// Whether the store failed, so that [`OnError`](crate::OnError) made this decision.
+    /// Whether the store failed, so that [`OnError`](crate::OnError) made this decision or a part of it.
     pub fn is_fallback(&self) -> bool {
         self.is_fallback
     }
@@ -74,6 +74,7 @@ impl Decision {
     /// Adds the decision on some of the charges; `positions` maps its charges to ours.
     pub(crate) fn absorb(&mut self, part: Self, positions: &[usize]) {
         self.allowed &= part.allowed;
+        self.is_fallback |= part.is_fallback;
         for mut allowance in part.allowances {
             allowance.charge = positions[allowance.charge];
             match self.allowances.binary_search_by_key(&allowance.charge, |known| known.charge) {
@@ -92,6 +93,8 @@ pub struct Allowance {
     pub(crate) fit: Fit,
     pub(crate) level: Level,
     pub(crate) at: Timestamp,
+    /// Whether it was counted in memory because its store failed.
+    pub(crate) is_fallback: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

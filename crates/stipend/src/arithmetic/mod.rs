@@ -102,7 +102,14 @@ pub(crate) fn decide(
         }
         let level = cell.state.level(charge, now);
         let fit = if decision.allowed { Fit::Now } else { fit(charge, &level) };
-        decision.allowances.push(Allowance { charge: index, limit, fit, level, at: now });
+        decision.allowances.push(Allowance {
+            charge: index,
+            limit,
+            fit,
+            level,
+            at: now,
+            is_fallback: false,
+        });
     }
     decision
 }

@@ -84,6 +84,11 @@ impl Calendar {
             .filter(|at| (1900..2256).contains(&at.year()))
     }
 
+    /// Whether every period of `limit` is exactly one window long, in any calendar.
+    pub(crate) fn is_even(limit: &Limit) -> bool {
+        limit.window <= HOUR
+    }
+
     /// The period of `limit` that holds `now`.
     pub(crate) fn period(&self, limit: &Limit, now: Timestamp) -> Period {
         // Starts and times are bounded well inside the calendar's range, so this does not fail.
@@ -98,7 +103,7 @@ impl Calendar {
             end: Timestamp::from_micros(end.unsigned_abs()),
         };
         let (window, months) = (limit.window as i64, i64::from(limit.months));
-        if limit.window <= HOUR {
+        if Self::is_even(limit) {
             // On the local clock, the hour that repeats in autumn would be one long period.
             let start = now - (now - instant(self.start)?).rem_euclid(window);
             return Ok(period(start, start + window));

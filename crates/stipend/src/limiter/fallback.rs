@@ -16,7 +16,7 @@ pub enum OnError {
     Local,
     /// Admit, and count nothing.
     Allow,
-    /// Return the error, which over HTTP is a 503. One such charge decides for the whole list.
+    /// Return the error, which over HTTP is a 503. One such charge fails the whole decision.
     Deny,
 }
 
@@ -34,28 +34,22 @@ impl FromStr for OnError {
 }
 
 impl Limiter {
-    /// Takes or peeks, and follows [`OnError`] if the store fails.
-    pub(crate) async fn judge(
+    /// Takes or peeks at charges that the store could not decide.
+    pub(super) fn fall_back(
         &self,
         operation: Operation,
         charges: &[Charge<'_>],
+        error: Error,
     ) -> Result<Decision, Error> {
-        let error = match self.apply(operation, charges).await {
-            Ok(decision) => return Ok(decision),
-            Err(error) => error,
-        };
         // An outage is logged once, where it is declared.
         if self.outage().is_none()
             && let Some(count) = self.0.key_errors.due(self.0.clock.timestamp())
         {
-            tracing::warn!(cause = ?format!("{error:#}"), count, "the store could not decide some calls");
+            let cause = format!("{error:#}");
+            tracing::warn!(?cause, count, "the store could not decide some calls");
         }
 
-        // What never needed the store is judged as ever.
-        let on_error = |index: usize| match self.place(charges, index) {
-            Some(_) => charges[index].terms.on_error.unwrap_or(self.0.on_error),
-            None => OnError::Local,
-        };
+        let on_error = |index: usize| charges[index].terms.on_error.unwrap_or(self.0.on_error);
         if error.kind() == ErrorKind::Busy
             || (0..charges.len()).any(|index| on_error(index) == OnError::Deny)
         {
@@ -66,6 +60,7 @@ impl Limiter {
         let counted: Vec<_> = positions.iter().map(|&index| charges[index]).collect();
         let mut decision = Decision { is_fallback: true, ..Decision::unlimited() };
         decision.absorb(self.0.memory.apply(operation, &counted), &positions);
+        decision.allowances.iter_mut().for_each(|allowance| allowance.is_fallback = true);
         Ok(decision)
     }
 }

@@ -139,7 +139,7 @@ impl Receipt {
                 (false, true) => &mut estimates,
                 (false, false) => continue,
             };
-            let place = limiter.place(charges, position).filter(|_| !decision.is_fallback);
+            let place = limiter.place(charges, position).filter(|_| !allowance.is_fallback);
             open.push(Taken { position, charge: charge.into(), at: allowance.at, place });
         }
         let (estimates, settled) = (Mutex::new(estimates), Mutex::new(Decision::unlimited()));

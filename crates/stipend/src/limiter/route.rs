@@ -2,7 +2,9 @@
 //!
 //! Usually that is one place, and the decision is atomic. Otherwise the places are charged in
 //! turn, narrowest key first, and refunded if a later one refuses. That can briefly refuse too
-//! much, and never admits too much.
+//! much, and every admission has been paid for in every place.
+
+use std::mem;
 
 use smallvec::SmallVec;
 
@@ -12,16 +14,20 @@ use crate::store::place::Place;
 use crate::store::shared::Submitted;
 use crate::{Charge, Decision, Error};
 
+type Positions = SmallVec<[usize; 2]>;
+
 /// The charges that one place decides atomically.
 struct Part<'a> {
     /// `None` is this process's memory.
     place: Option<Place>,
-    charges: SmallVec<[Charge<'a>; 2]>,
-    positions: SmallVec<[usize; 2]>,
+    charges: SmallVec<[Charge<'a>; 1]>,
+    positions: Positions,
 }
 
+type Parts<'a> = SmallVec<[Part<'a>; 1]>;
+
 /// Parts of one operation that are on their way. They go ahead even if this is dropped.
-pub(super) struct Dispatched(Vec<(Submitted, SmallVec<[usize; 2]>)>);
+pub(super) struct Dispatched(Vec<(Submitted, Positions)>);
 
 impl Dispatched {
     pub(super) async fn answer(self) -> Result<Decision, Error> {
@@ -39,21 +45,17 @@ impl Limiter {
         shared.store.place(charges, index)
     }
 
+    fn places(&self, charges: &[Charge<'_>]) -> impl Iterator<Item = Option<Place>> {
+        (0..charges.len()).map(|index| self.place(charges, index))
+    }
+
+    /// Applies an operation for which [`OnError`](super::OnError) has no answer.
     pub(super) async fn apply(
         &self,
         operation: Operation,
         charges: &[Charge<'_>],
     ) -> Result<Decision, Error> {
-        let places = (0..charges.len()).map(|index| self.place(charges, index));
-        let parts = split(charges, places);
-        match (operation, &parts[..]) {
-            (_, [only]) => self.submit(operation, only.place, charges).answer().await,
-            (Operation::Take, _) if charges.iter().any(Charge::can_never_fit) => {
-                self.dispatch_parts(Operation::Peek, parts).answer().await
-            }
-            (Operation::Take, _) => self.take_part_by_part(parts).await,
-            _ => self.dispatch_parts(operation, parts).answer().await,
-        }
+        self.dispatch(operation, charges, self.places(charges)).answer().await
     }
 
     /// Starts an operation whose parts do not depend on each other.
@@ -66,48 +68,86 @@ impl Limiter {
         self.dispatch_parts(operation, split(charges, places))
     }
 
-    fn dispatch_parts(&self, operation: Operation, parts: Vec<Part<'_>>) -> Dispatched {
-        let submit =
-            |part: Part<'_>| (self.submit(operation, part.place, &part.charges), part.positions);
+    fn dispatch_parts(&self, operation: Operation, parts: Parts<'_>) -> Dispatched {
+        let submit = |part: Part<'_>| (self.submit(operation, &part), part.positions);
         Dispatched(parts.into_iter().map(submit).collect())
     }
 
-    fn submit(
-        &self,
-        operation: Operation,
-        place: Option<Place>,
-        charges: &[Charge<'_>],
-    ) -> Submitted {
-        match self.0.shared.as_ref().zip(place) {
-            Some((shared, place)) => shared.submit(operation, charges, place.lane),
-            None => Submitted::Answered(Ok(self.0.memory.apply(operation, charges))),
+    fn submit(&self, operation: Operation, part: &Part<'_>) -> Submitted {
+        match self.0.shared.as_ref().zip(part.place) {
+            Some((shared, place)) => shared.submit(operation, &part.charges, place.lane),
+            None => Submitted::Answered(Ok(self.0.memory.apply(operation, &part.charges))),
         }
     }
 
-    async fn take_part_by_part(&self, mut parts: Vec<Part<'_>>) -> Result<Decision, Error> {
+    /// Takes or peeks. Where a place fails, its charges follow [`OnError`](super::OnError), and
+    /// the others are still counted exactly.
+    pub(crate) async fn judge(
+        &self,
+        operation: Operation,
+        charges: &[Charge<'_>],
+    ) -> Result<Decision, Error> {
+        let parts = split(charges, self.places(charges));
+        if let [only] = &parts[..] {
+            return self.judge_part(operation, only).await;
+        }
+        // Boxed, so that the future of the usual decision stays small.
+        if operation == Operation::Peek || charges.iter().any(Charge::can_never_fit) {
+            return Box::pin(self.peek_parts(&parts)).await;
+        }
+        match self.0.shared.as_ref().and_then(|shared| shared.repeat_refusal(charges)) {
+            Some(refusal) => Ok(refusal),
+            None => Box::pin(self.take_part_by_part(parts)).await,
+        }
+    }
+
+    /// The call is queued before the future is polled.
+    fn judge_part(
+        &self,
+        operation: Operation,
+        part: &Part<'_>,
+    ) -> impl Future<Output = Result<Decision, Error>> {
+        let submitted = self.submit(operation, part);
+        async move {
+            let answer = submitted.answer().await;
+            answer.or_else(|error| self.fall_back(operation, &part.charges, error))
+        }
+    }
+
+    async fn peek_parts(&self, parts: &[Part<'_>]) -> Result<Decision, Error> {
+        let peeks: Vec<_> =
+            parts.iter().map(|part| self.judge_part(Operation::Peek, part)).collect();
+        let mut whole = Decision::unlimited();
+        for (part, peek) in parts.iter().zip(peeks) {
+            whole.absorb(peek.await?, &part.positions);
+        }
+        Ok(whole)
+    }
+
+    async fn take_part_by_part(&self, mut parts: Parts<'_>) -> Result<Decision, Error> {
         parts.sort_by_key(|part| {
             (part.charges.iter().map(|charge| charge.key.kind).min(), part.place.is_some())
         });
         let mut whole = Decision::unlimited();
-        let mut paid = Paid { limiter: self, refunds: Vec::new() };
-        let mut parts = parts.into_iter();
-        for mut part in parts.by_ref() {
-            let decision = self.submit(Operation::Take, part.place, &part.charges).answer().await?;
-            let taken_at =
-                decision.allowances.first().map(|allowance| allowance.at).unwrap_or_default();
-            whole.absorb(decision, &part.positions);
-            if !whole.allowed {
-                break;
+        let mut paid = Paid { limiter: self, refunds: Parts::new() };
+        let mut unasked = &parts[..];
+        while whole.allowed
+            && let Some(part) = unasked.split_off_first()
+        {
+            let decision = self.judge_part(Operation::Take, part).await?;
+            if decision.allowed {
+                paid.refunds.push(part.refund(&decision));
             }
-            part.charges.iter_mut().for_each(|charge| *charge = charge.settlement(taken_at, 0));
-            paid.refunds.push(part);
+            whole.absorb(decision, &part.positions);
         }
-        let refunds = std::mem::take(&mut paid.refunds);
+        let refunds = mem::take(&mut paid.refunds);
         if !whole.allowed {
             // The parts not yet asked may have a longer wait, and the retry time must be true.
-            let mut rest = self.dispatch_parts(Operation::Settle, refunds);
-            rest.0.extend(self.dispatch_parts(Operation::Peek, parts.collect()).0);
-            for (submitted, positions) in rest.0 {
+            let mut rest = self.dispatch_parts(Operation::Settle, refunds).0;
+            let peek =
+                |part: &Part<'_>| (self.submit(Operation::Peek, part), part.positions.clone());
+            rest.extend(unasked.iter().map(peek));
+            for (submitted, positions) in rest {
                 if let Ok(decision) = submitted.answer().await {
                     whole.absorb(decision, &positions);
                 }
@@ -117,21 +157,33 @@ impl Limiter {
     }
 }
 
+impl Part<'_> {
+    /// The settlements that undo `admission`, where it was counted.
+    fn refund(&self, admission: &Decision) -> Self {
+        let paid = || admission.allowances.iter();
+        Self {
+            place: self.place.filter(|_| !admission.is_fallback),
+            charges: paid().map(|paid| self.charges[paid.charge].settlement(paid.at, 0)).collect(),
+            positions: paid().map(|paid| self.positions[paid.charge]).collect(),
+        }
+    }
+}
+
 /// Refunds the parts taken so far if a later one fails or the caller leaves.
 struct Paid<'l, 'a> {
     limiter: &'l Limiter,
-    refunds: Vec<Part<'a>>,
+    refunds: Parts<'a>,
 }
 
 impl Drop for Paid<'_, '_> {
     fn drop(&mut self) {
-        self.limiter.dispatch_parts(Operation::Settle, std::mem::take(&mut self.refunds));
+        self.limiter.dispatch_parts(Operation::Settle, mem::take(&mut self.refunds));
     }
 }
 
-fn split<'a>(charges: &[Charge<'a>], places: impl Iterator<Item = Option<Place>>) -> Vec<Part<'a>> {
+fn split<'a>(charges: &[Charge<'a>], places: impl Iterator<Item = Option<Place>>) -> Parts<'a> {
     let group = |place: Option<Place>| place.map(|place| place.group);
-    let mut parts = Vec::<Part<'a>>::with_capacity(1);
+    let mut parts = Parts::new();
     for (position, (&charge, place)) in charges.iter().zip(places).enumerate() {
         let at =
             parts.iter().position(|part| group(part.place) == group(place)).unwrap_or_else(|| {

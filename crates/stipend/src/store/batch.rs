@@ -19,6 +19,9 @@ pub struct Batch {
     first_uses: Vec<(usize, usize)>,
     pub(crate) calls: Vec<Call>,
     clock: Clock,
+    /// Whether this batch asks if a store that was down is back.
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
+    pub(crate) is_probe: bool,
 }
 
 /// One operation on a list of charges.
@@ -98,7 +101,11 @@ impl Batch {
             }
             calls[call].positions[charge] = keys.len() - 1;
         }
-        Self { keys, first_uses, calls, clock }
+        Self { keys, first_uses, calls, clock, is_probe: false }
+    }
+
+    pub(crate) fn probe(charge: Charge<'_>, clock: Clock) -> Self {
+        Self { is_probe: true, ..Self::new(vec![Call::new(Operation::Peek, &[charge])], clock) }
     }
 
     /// The keys to lock and read: distinct, in byte order, and each at most 220 ASCII bytes.

@@ -37,11 +37,15 @@ mod encoding;
 pub(crate) mod memory;
 #[doc(hidden)]
 pub mod records;
+#[cfg(feature = "redis")]
+mod redis;
 pub(crate) mod shared;
 
 use std::pin::Pin;
 use std::sync::Arc;
 
+#[cfg(feature = "redis")]
+pub use self::redis::RedisStore;
 pub use batch::{Batch, Write};
 
 use crate::{Charge, Error};
@@ -73,6 +77,12 @@ pub trait Store: Send + Sync + 'static {
     #[doc(hidden)]
     fn place(&self, _charges: &[Charge<'_>], _index: usize) -> Option<Place> {
         Some(Place::default())
+    }
+
+    /// Which server a lane's calls go to, in a store whose servers fail apart.
+    #[doc(hidden)]
+    fn server(&self, _lane: u64) -> u64 {
+        0
     }
 
     /// Keeps what is not an allowance. `None` keeps that in memory.

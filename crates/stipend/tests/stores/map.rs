@@ -1,23 +1,53 @@
 //! The plainest store, which a test can watch and disturb.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use stipend::store::{Batch, Store, StoreFuture};
+use stipend::{Error, ErrorKind};
 
 #[derive(Clone, Default)]
-pub struct Map(Arc<Mutex<HashMap<String, String>>>);
+pub struct Map(Arc<Mutex<Inside>>);
+
+#[derive(Default)]
+pub struct Inside {
+    pub states: HashMap<String, String>,
+    /// The number of keys in each batch that arrived.
+    pub batches: Vec<usize>,
+    /// Between applying a batch and answering.
+    pub delay: Duration,
+    pub is_down: bool,
+}
+
+impl Map {
+    pub fn inside(&self) -> MutexGuard<'_, Inside> {
+        self.0.lock().unwrap()
+    }
+
+    fn apply(&self, batch: &mut Batch) -> Result<Duration, Error> {
+        let Inside { states, batches, delay, is_down } = &mut *self.inside();
+        batches.push(batch.keys().len());
+        if *is_down {
+            return Err(Error::new(ErrorKind::Unavailable, "the map is down"));
+        }
+        let stored: Vec<_> = batch.keys().iter().map(|key| states.get(key).cloned()).collect();
+        for write in batch.decide(batch.local_time(), stored) {
+            match write.state {
+                Some(state) => states.insert(write.key, state),
+                None => states.remove(&write.key),
+            };
+        }
+        Ok(*delay)
+    }
+}
 
 impl Store for Map {
     fn transact<'a>(&'a self, batch: &'a mut Batch) -> StoreFuture<'a> {
         Box::pin(async move {
-            let mut map = self.0.lock().unwrap();
-            let stored: Vec<_> = batch.keys().iter().map(|key| map.get(key).cloned()).collect();
-            for write in batch.decide(batch.local_time(), stored) {
-                match write.state {
-                    Some(state) => map.insert(write.key, state),
-                    None => map.remove(&write.key),
-                };
+            let delay = self.apply(batch)?;
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
             }
             Ok(())
         })

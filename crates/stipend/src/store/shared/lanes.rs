@@ -78,8 +78,8 @@ impl SharedStore {
         Ok(answer)
     }
 
-    async fn send(self: &Arc<Self>, waiting: Vec<Queued>) {
-        let outage = self.health.outage();
+    async fn send(self: &Arc<Self>, lane: u64, waiting: Vec<Queued>) {
+        let outage = self.outage_of(lane);
         let now = Instant::now();
         let (mut calls, mut replies) =
             (Vec::with_capacity(waiting.len()), Vec::with_capacity(waiting.len()));
@@ -103,15 +103,27 @@ impl SharedStore {
         let sent = self.clock.timestamp();
         if let Err(error) = self.transact(&mut batch).await {
             if error.kind() != ErrorKind::Busy {
-                self.declare_down(&error, Some(batch.charge(0)));
+                self.declare_down(&error, lane, Some(batch.charge(0)));
             }
             batch.fail_calls(&error);
         }
-        self.refusals.learn(&mut batch.calls, sent, self.clock.timestamp());
+        if self.refusals.learn(&mut batch.calls, sent, self.clock.timestamp()) {
+            self.forget_refusals_about_to_end(lane);
+        }
         for (call, reply) in batch.calls.into_iter().zip(replies) {
             let undecided =
                 || Err(Error::new(ErrorKind::Setup, "the store did not call `Batch::decide`"));
             let _ = reply.send(call.answer.unwrap_or_else(undecided));
+        }
+    }
+
+    /// A settlement that was queued while the batch was away is newer than the batch's refusals.
+    fn forget_refusals_about_to_end(&self, lane: u64) {
+        let queues = self.lanes.queues.lock();
+        for Queued { call, .. } in queues.by_lane.get(&lane).into_iter().flatten() {
+            if matches!(call.operation, Operation::Settle | Operation::Reset) {
+                self.refusals.forget(&call.keys);
+            }
         }
     }
 }
@@ -125,7 +137,7 @@ struct Driver {
 impl Driver {
     async fn run(mut self) {
         while let Some(waiting) = self.next_batch() {
-            self.shared.send(waiting).await;
+            self.shared.send(self.lane, waiting).await;
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::batch::Call;
-use super::{Batch, Store, StoreFuture};
+use super::{Batch, Store};
 use crate::arithmetic::Operation;
 use crate::{Charge, Clock, Decision, Error, ErrorKind};
 use health::Health;
@@ -51,21 +51,22 @@ impl SharedStore {
         Arc::new(Self { store, timeout, clock, lanes, health, refusals })
     }
 
-    /// Why the store is down, if it is.
-    pub(crate) fn outage(&self) -> Option<Error> {
-        self.health.outage()
-    }
-
     pub(crate) async fn connect(self: &Arc<Self>) -> Result<(), Error> {
         self.reconnect().await.inspect_err(|error| {
             if error.kind() == ErrorKind::Unavailable {
-                self.declare_down(error, None);
+                self.declare_down(error, 0, None);
             }
         })
     }
 
     async fn reconnect(&self) -> Result<(), Error> {
         within(self.timeout.max(MIN_CONNECT_TIMEOUT), self.store.connect()).await
+    }
+
+    /// The refusal that a take of `charges` is known to get, without asking the store.
+    pub(crate) fn repeat_refusal(&self, charges: &[Charge<'_>]) -> Option<Decision> {
+        let keys: Vec<_> = charges.iter().map(Charge::stored_key).collect();
+        self.refusals.repeat(&keys, charges, self.clock.timestamp())
     }
 
     /// Queues at once, so that calls in one lane reach the store in the order they were made.
@@ -75,7 +76,7 @@ impl SharedStore {
         charges: &[Charge<'_>],
         lane: u64,
     ) -> Submitted {
-        if let Some(outage) = self.health.outage() {
+        if let Some(outage) = self.outage_of(lane) {
             return Submitted::Answered(Err(outage));
         }
         let call = Call::new(operation, charges);
@@ -100,7 +101,10 @@ impl SharedStore {
     }
 }
 
-async fn within(timeout: Duration, work: StoreFuture<'_>) -> Result<(), Error> {
+pub(super) async fn within<T>(
+    timeout: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
     tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| {
         Err(Error::new(
             ErrorKind::Unavailable,

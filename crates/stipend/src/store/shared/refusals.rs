@@ -3,6 +3,7 @@
 //! What is remembered is the state that refused. Judging it again gives true figures for any cost.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -39,14 +40,19 @@ struct Refusal {
 
 impl Generations {
     fn forget(&mut self, keys: &[String]) {
-        for key in keys {
-            self.young.remove(key);
-            self.old.remove(key);
+        for generation in [&mut self.young, &mut self.old] {
+            // Most batches meet no refusal, and then need not hash their keys.
+            if !generation.is_empty() {
+                for key in keys {
+                    generation.remove(key);
+                }
+            }
         }
     }
 }
 
 impl Refusals {
+    /// Of the charges that are known to be refused, the one with the longest wait.
     pub(super) fn repeat(
         &self,
         keys: &[String],
@@ -54,7 +60,7 @@ impl Refusals {
         now: Timestamp,
     ) -> Option<Decision> {
         let known = self.0.lock();
-        keys.iter().zip(charges).enumerate().find_map(|(index, (key, charge))| {
+        let refusals = keys.iter().zip(charges).enumerate().filter_map(|(index, (key, charge))| {
             let refusal = known.young.get(key).or_else(|| known.old.get(key))?;
             let applies = (refusal.sent..refusal.sent.plus(refusal.lifetime)).contains(&now)
                 && charge.terms.limit == refusal.limit
@@ -64,14 +70,17 @@ impl Refusals {
             let mut decision = decide(Operation::Peek, charge.as_ref(), &mut cells, store_now);
             decision.allowances.first_mut()?.charge = index;
             (!decision.allowed).then_some(decision)
-        })
+        });
+        refusals.max_by_key(|refusal| refusal.retry_after().unwrap_or(Duration::MAX))
     }
 
     pub(super) fn forget(&self, keys: &[String]) {
         self.0.lock().forget(keys);
     }
 
-    pub(super) fn learn(&self, calls: &mut [Call], sent: Timestamp, received: Timestamp) {
+    /// Returns whether there was a refusal to remember.
+    pub(super) fn learn(&self, calls: &mut [Call], sent: Timestamp, received: Timestamp) -> bool {
+        let mut has_learned = false;
         let mut known = self.0.lock();
         if received.micros().abs_diff(known.young_since.micros()) >= SECOND {
             known.old = std::mem::take(&mut known.young);
@@ -80,7 +89,7 @@ impl Refusals {
         for call in calls {
             let Some(Ok(decision)) = &call.answer else { continue };
             match (call.operation, decision.allowance(), call.refusing_state.take()) {
-                (Operation::Peek | Operation::Renew, ..) => {}
+                (Operation::Renew, ..) => {}
                 (_, Some(allowance), Some(state)) if known.young.len() < MAX_REMEMBERED => {
                     let refusal = Refusal {
                         limit: allowance.limit,
@@ -92,9 +101,11 @@ impl Refusals {
                         lifetime: allowance.retry_after().map_or(SECOND, micros).min(SECOND),
                     };
                     known.young.insert(call.keys[allowance.charge].clone(), refusal);
+                    has_learned = true;
                 }
                 _ => known.forget(&call.keys),
             }
         }
+        has_learned
     }
 }

@@ -1,0 +1,363 @@
+-- Decides a batch of calls in order. This is the second copy of src/arithmetic, and a property
+-- test holds the two equal.
+--
+-- KEYS     The batch's keys, whose states are in the form of src/store/encoding.rs.
+-- ARGV[1]  The calls, packed as CALL, then CHARGE and its boundaries for each charge.
+-- Returns  The time, and one line for each key with its state from before the batch. The client
+--          works out the figures from those. No lines mean that nothing was written,
+--          because the boundaries did not reach the server's time.
+--
+-- Times are in microseconds. Numbers are doubles, so all that must be exact stays below 2^53.
+
+-- Operation, number of charges, times to repeat the call.
+local CALL = '<BHH'
+-- Key's index, kind, window, count, capacity, amount, mark, number of boundaries.
+-- The amount is the cost; in a settlement, the true cost less what was paid. The mark is a lease's
+-- id, the time that was paid at, or for a bucket the last time at which a refund counts.
+local CHARGE = '<I4BdddddB'
+local TAKE, PEEK, SETTLE, RENEW = 1, 2, 3, 4
+
+local MAX_NUMBER, MAX_COUNT, MAX_SPENT, MAX_SLOTS = 2 ^ 53 - 1, 1e12, 4e12, 64
+local LEASE = 10e6
+
+local ceil, fmod, max, min = math.ceil, math.fmod, math.max, math.min
+local format, match, tonumber = string.format, string.match, tonumber
+
+local time = redis.call('TIME')
+local now = time[1] * 1e6 + time[2]
+
+-- Every kind has these functions, and a state's `at` is when it was last written.
+--   read(text, charge)          the state; nil if the text is unreadable. '' is a full allowance.
+--   rewind(state, charge)       moves the state's times back to now
+--   spent(state, charge)        whole requests spent, rounded up
+--   add(state, charge)          takes, or settles
+--   write(state)                the text, and how long it matters
+
+-- For the kinds that store pairs of numbers.
+local function read_pairs(text, letter)
+  local numbers = {}
+  local position = text == '' and 1 or match(text, '^0*1 ' .. letter .. '()')
+  while position and position <= #text do
+    local first, second
+    first, second, position = match(text, '^ (%d+) (%d+)()', position)
+    first, second = tonumber(first), tonumber(second)
+    if not position or max(first, second) > MAX_NUMBER then return nil end
+    numbers[#numbers + 1] = { first, second }
+  end
+  return position and numbers
+end
+
+local function write_pairs(numbers, letter)
+  local words = { '1 ' .. letter }
+  for index, pair in ipairs(numbers) do
+    words[index + 1] = format('%.0f %.0f', pair[1], pair[2])
+  end
+  return table.concat(words, ' ')
+end
+
+local function retain(list, is_kept)
+  local kept = {}
+  for _, item in ipairs(list) do
+    if is_kept(item) then kept[#kept + 1] = item end
+  end
+  return kept
+end
+
+-- `whole + part / window` requests are spent.
+local function bucket()
+  -- The quotient and remainder of elapsed * rate / window. A quotient too large to be exact is
+  -- more than any bucket owes.
+  local function earned(elapsed, rate, window)
+    local product = elapsed * rate
+    if product <= MAX_NUMBER then
+      local remainder = fmod(product, window)
+      return (product - remainder) / window, remainder
+    end
+    -- Long multiplication in base 128: a window is below 2^45, so each sum is below 2^53.
+    local rest = fmod(elapsed, window)
+    local quotient, remainder = 0, 0
+    for shift = 35, 0, -7 do
+      local sum = remainder * 128 + rest * fmod(math.floor(rate / 2 ^ shift), 128)
+      remainder = fmod(sum, window)
+      quotient = quotient * 128 + (sum - remainder) / window
+    end
+    return quotient + (elapsed - rest) / window * rate, remainder
+  end
+
+  local function owed(state, charge)
+    if state.at >= now then return state.whole, state.part end
+    local whole, part = earned(now - state.at, max(state.rate, charge.count), state.window)
+    whole, part = state.whole - whole, state.part - part
+    if part < 0 then whole, part = whole - 1, part + state.window end
+    if whole < 0 then return 0, 0 end
+    return whole, part
+  end
+
+  return {
+    read = function(text, charge)
+      local whole, part, rate, at = 0, 0, 1, 0
+      if text ~= '' then
+        whole, part, rate, at = match(text, '^0*1 b (%d+) (%d+) (%d+) (%d+)$')
+        if not whole then return nil end
+        whole, part, rate, at = whole + 0, part + 0, rate + 0, at + 0
+      end
+      if whole <= MAX_SPENT and part < charge.window and rate >= 1 and rate <= MAX_COUNT
+          and at <= MAX_NUMBER then
+        return { whole = whole, part = part, rate = rate, at = at, window = charge.window }
+      end
+    end,
+    rewind = function(state) state.at = now end,
+    spent = function(state, charge)
+      local whole, part = owed(state, charge)
+      return part > 0 and whole + 1 or whole
+    end,
+    add = function(state, charge)
+      local whole, part = owed(state, charge)
+      if whole + part == 0 or state.at < now then state.at = now end
+      if charge.amount >= 0 or now <= charge.mark then whole = whole + charge.amount end
+      if whole < 0 then
+        whole, part = 0, 0
+      elseif whole >= MAX_SPENT then
+        whole, part = MAX_SPENT, 0
+      end
+      state.whole, state.part, state.rate = whole, part, charge.count
+    end,
+    write = function(state)
+      return format('1 b %.0f %.0f %.0f %.0f', state.whole, state.part, state.rate, state.at),
+          state.at - now + (state.whole * state.window + state.part) / state.rate
+    end,
+  }
+end
+
+-- `slots` holds { last admission, spent }, oldest first.
+local function strict()
+  local function set_slots(state, slots)
+    state.slots, state.at, state.total = slots, 0, 0
+    for _, slot in ipairs(slots) do
+      state.at = slot[1]
+      if slot[1] + state.window > now then state.total = state.total + slot[2] end
+    end
+    return state
+  end
+
+  local function in_one_slot(one, other, window)
+    local width = ceil(window / 60)
+    return one - fmod(one, width) == other - fmod(other, width)
+  end
+
+  return {
+    read = function(text, charge)
+      local slots = read_pairs(text, 's')
+      if not slots or #slots > MAX_SLOTS then return nil end
+      for index, slot in ipairs(slots) do
+        if slot[2] > MAX_SPENT or index > 1 and slot[1] < slots[index - 1][1] then return nil end
+      end
+      return set_slots({ window = charge.window }, slots)
+    end,
+    rewind = function(state)
+      for _, slot in ipairs(state.slots) do slot[1] = max(slot[1] - (state.at - now), 0) end
+      set_slots(state, state.slots)
+    end,
+    spent = function(state) return state.total end,
+    add = function(state, charge, operation)
+      local slots, window, amount = state.slots, state.window, charge.amount
+      while slots[1] and slots[1][1] + window <= now do table.remove(slots, 1) end
+      if amount > 0 then
+        local newest, at = slots[#slots], max(now, state.at)
+        if not (newest and in_one_slot(newest[1], at, window)) then
+          newest = { at, 0 }
+          slots[#slots + 1] = newest
+        end
+        amount = min(amount, MAX_SPENT - newest[2])
+        newest[1], newest[2] = at, newest[2] + amount
+        state.at, state.total = at, state.total + amount
+      end
+      if operation == SETTLE then
+        for _, slot in ipairs(slots) do
+          if amount < 0 and in_one_slot(slot[1], charge.mark, window) then
+            slot[2] = max(slot[2] + amount, 0)
+            break
+          end
+        end
+        set_slots(state, retain(slots, function(slot) return slot[2] > 0 end))
+      end
+    end,
+    write = function(state)
+      return write_pairs(state.slots, 's'), state.at + state.window - now
+    end,
+  }
+end
+
+local is_out_of_reach = false
+
+local function fixed()
+  -- One boundary alone stands for periods that are all one window long.
+  local function period(charge, at)
+    local boundaries = charge.boundaries
+    if #boundaries == 1 then
+      local start = at - fmod(at - boundaries[1], charge.window)
+      if start > at then start = start - charge.window end
+      return start, start + charge.window
+    end
+    for index = 2, #boundaries do
+      local start, ends = boundaries[index - 1], boundaries[index]
+      if start <= at and at < ends then return start, ends end
+    end
+    is_out_of_reach = true
+    return at, at
+  end
+
+  local function current(state, charge)
+    local at = max(now, state.at)
+    local start, ends = period(charge, at)
+    return state.at >= start and at < state.ends and state.spent or 0, at, start, ends
+  end
+
+  return {
+    read = function(text)
+      if text == '' then return { spent = 0, at = 0, ends = 0 } end
+      local spent, at, ends = match(text, '^0*1 f (%d+) (%d+) (%d+)$')
+      if spent and spent + 0 <= MAX_SPENT and max(at + 0, ends + 0) <= MAX_NUMBER then
+        return { spent = spent + 0, at = at + 0, ends = ends + 0 }
+      end
+    end,
+    rewind = function(state, charge) state.at, state.ends = now, select(2, period(charge, now)) end,
+    spent = current,
+    add = function(state, charge)
+      local spent, at, start, ends = current(state, charge)
+      if charge.amount >= 0 or charge.mark >= start then spent = spent + charge.amount end
+      state.spent, state.at, state.ends = min(max(spent, 0), MAX_SPENT), at, ends
+    end,
+    write = function(state)
+      return format('1 f %.0f %.0f %.0f', state.spent, state.at, state.ends),
+          state.spent > 0 and state.ends - now or 0
+    end,
+  }
+end
+
+-- `leases` holds { id, expiry }, and `live` counts those that have not lapsed.
+local function concurrent()
+  local function set_leases(state, leases)
+    local latest, live = 0, 0
+    for _, lease in ipairs(leases) do
+      latest = max(latest, lease[2])
+      if lease[2] > now then live = live + 1 end
+    end
+    state.leases, state.at, state.live = leases, latest - LEASE, live
+    return state
+  end
+
+  return {
+    read = function(text)
+      local leases = read_pairs(text, 'c')
+      return leases and set_leases({}, leases)
+    end,
+    rewind = function(state)
+      for _, lease in ipairs(state.leases) do lease[2] = min(lease[2], now + LEASE) end
+      set_leases(state, state.leases)
+    end,
+    spent = function(state) return state.live end,
+    add = function(state, charge, operation)
+      local leases, id = state.leases, charge.mark
+      if state.live < #leases then
+        leases = retain(leases, function(lease) return lease[2] > now end)
+      end
+      if operation == TAKE then
+        leases[#leases + 1] = { id, now + LEASE }
+      else
+        for index = 1, #leases do
+          if leases[index][1] == id then
+            if operation == RENEW then
+              leases[index][2] = now + LEASE
+            else
+              table.remove(leases, index)
+            end
+            break
+          end
+        end
+      end
+      state.leases, state.live = leases, #leases
+    end,
+    write = function(state)
+      return write_pairs(state.leases, 'c'), set_leases(state, state.leases).at + LEASE - now
+    end,
+  }
+end
+
+-- Redis runs all of this on every call, so only the kinds that a batch uses are made.
+local makers, kinds = { bucket, strict, fixed, concurrent }, {}
+local lines, states, changed = {}, {}, {}
+
+-- An unreadable state is false. Only its version goes back, for the error message.
+local function load(charge)
+  local text = redis.pcall('GET', KEYS[charge.key]) or ''
+  if type(text) == 'table' then
+    if not match(text.err, 'WRONGTYPE') then error(text) end
+    text = '?'
+  end
+  local state = charge.kind.read(text, charge) or false
+  states[charge.key] = state
+  lines[charge.key] = state and text or match(text .. ' ', '^(%d+) ') or '?'
+end
+
+-- Changes all the charges' states, or none. Returns whether it did.
+local function decide(operation, charges, count)
+  local is_allowed = operation ~= PEEK
+  for index = 1, count do
+    if not states[charges[index].key] then return false end
+  end
+  for index = 1, count do
+    local charge = charges[index]
+    local kind, state = charge.kind, states[charge.key]
+    if state.at - now > charge.window then
+      kind.rewind(state, charge)
+      changed[charge.key] = kind
+    end
+    if operation == TAKE and kind.spent(state, charge) + charge.amount > charge.capacity then
+      is_allowed = false
+    end
+  end
+  for index = 1, is_allowed and count or 0 do
+    local charge = charges[index]
+    if operation <= RENEW then
+      charge.kind.add(states[charge.key], charge, operation)
+    else
+      states[charge.key] = charge.kind.read('', charge)
+    end
+    changed[charge.key] = charge.kind
+  end
+  return is_allowed
+end
+
+local unpack, calls, position, charges = struct.unpack, ARGV[1], 1, {}
+while position <= #calls do
+  local operation, count, times
+  operation, count, times, position = unpack(CALL, calls, position)
+  for index = 1, count do
+    local charge, kind, boundaries = charges[index] or {}
+    charge.key, kind, charge.window, charge.count, charge.capacity, charge.amount, charge.mark,
+        boundaries, position = unpack(CHARGE, calls, position)
+    kinds[kind] = kinds[kind] or makers[kind]()
+    charges[index], charge.kind, charge.boundaries = charge, kinds[kind], boundaries > 0 and {}
+    for boundary = 1, boundaries do
+      charge.boundaries[boundary], position = unpack('<d', calls, position)
+    end
+    if states[charge.key] == nil then load(charge) end
+  end
+  for _ = 1, times do
+    if not decide(operation, charges, count) then break end
+  end
+end
+if is_out_of_reach then return { now, false } end
+
+for key, kind in pairs(changed) do
+  local text, lifetime = kind.write(states[key])
+  if lifetime > 0 then
+    -- One millisecond more, since Redis counts from a time that it has rounded down.
+    local milliseconds = ceil(min(lifetime, MAX_NUMBER - now) / 1000) + 1
+    redis.call('SET', KEYS[key], text, 'PX', format('%.0f', milliseconds))
+  else
+    redis.call('DEL', KEYS[key])
+  end
+end
+return { now, table.concat(lines, '\n') }

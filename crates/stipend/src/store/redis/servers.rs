@@ -1,0 +1,148 @@
+//! Runs a script on the server that holds its keys.
+//!
+//! A script is sent again only after a reply that proves it did nothing.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use redis::{Cmd, FromRedisValue};
+
+use super::cluster::{Cluster, slot_of};
+use super::failure::Failure;
+use super::node::Node;
+use super::sentinel::Sentinel;
+
+/// Enough to wait about a second for a slot whose keys are half moved.
+const MAX_REDIRECTIONS: u32 = 200;
+const MIGRATION_PAUSE: Duration = Duration::from_millis(5);
+
+static CHECK: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("check.lua")));
+
+pub(super) struct Script {
+    source: String,
+    hash: String,
+}
+
+impl Script {
+    pub(super) fn new(source: &str) -> Self {
+        Self { hash: redis::Script::new(source).get_hash().to_owned(), source: source.to_owned() }
+    }
+}
+
+/// A script with its keys, which on a cluster must be in one slot.
+pub(super) struct Invocation<'a> {
+    pub(super) script: &'a Script,
+    pub(super) prefix: &'a str,
+    pub(super) keys: &'a [String],
+    pub(super) arguments: &'a [Vec<u8>],
+}
+
+impl Invocation<'_> {
+    fn command(&self, name: &str, script: &str) -> Cmd {
+        let size = 64 * (1 + self.keys.len()) + self.arguments.iter().map(Vec::len).sum::<usize>();
+        let mut command = Cmd::with_capacity(3 + self.keys.len() + self.arguments.len(), size);
+        command.arg(name).arg(script).arg(self.keys.len());
+        let mut prefixed = self.prefix.to_owned();
+        for key in self.keys {
+            prefixed.replace_range(self.prefix.len().., key);
+            command.arg(&prefixed);
+        }
+        command.arg(self.arguments);
+        command
+    }
+
+    fn by_hash(&self) -> Cmd {
+        self.command("EVALSHA", &self.script.hash)
+    }
+
+    fn in_full(&self) -> Cmd {
+        self.command("EVAL", &self.script.source)
+    }
+}
+
+pub(super) enum Servers {
+    Single(Arc<Node>),
+    Sentinel(Arc<Sentinel>),
+    Cluster(Cluster),
+}
+
+impl Servers {
+    /// Asks afresh where the data is, and checks that scripts can write under `prefix`.
+    pub(super) async fn connect(&self, prefix: &str) -> Result<(), Failure> {
+        // These are in two slots, so that a cluster's node which was taken for a lone server says so.
+        let keys = ["{check:1}", "{check:2}"].map(String::from);
+        let is_cluster = matches!(self, Self::Cluster(_));
+        let keys = if is_cluster { &keys[..1] } else { &keys };
+        let check = Invocation { script: &CHECK, prefix, keys, arguments: &[] };
+        match self.discover(None).await?.query(&check.in_full()).await {
+            // Permissions are checked before the slot is, and one node's trouble is its own.
+            Err(failure) if is_cluster && !failure.is_setup() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Checks that the server which holds `key` takes writes.
+    pub(super) async fn check_beside(&self, prefix: &str, key: &str) -> Result<(), Failure> {
+        let keys = [format!("{key}:check")];
+        self.run(&Invocation { script: &CHECK, prefix, keys: &keys, arguments: &[] }).await
+    }
+
+    pub(super) async fn run<T: FromRedisValue>(
+        &self,
+        invocation: &Invocation<'_>,
+    ) -> Result<T, Failure> {
+        let slot = || invocation.keys.first().map_or(0, |key| slot_of(key));
+        let mut node = match self {
+            Self::Single(node) => node.clone(),
+            Self::Sentinel(group) => group.primary().await?,
+            Self::Cluster(cluster) => cluster.owner(slot()).await?,
+        };
+        let mut command = invocation.by_hash();
+        let (mut is_asking, mut was_demoted, mut attempts) = (false, false, 0);
+        loop {
+            let reply = match is_asking {
+                true => Box::pin(node.query_asking(&command)).await,
+                false => node.query(&command).await,
+            };
+            let failure = match reply {
+                Err(failure) if attempts < MAX_REDIRECTIONS => failure,
+                reply => return reply,
+            };
+            attempts += 1;
+            match (failure.code(), failure.cause.redirect_node(), self) {
+                ("NOSCRIPT", ..) => command = invocation.in_full(),
+                // A script's first write is what a replica refuses.
+                ("READONLY", ..) if !was_demoted => {
+                    (is_asking, was_demoted) = (false, true);
+                    node = Box::pin(self.discover(Some(slot()))).await?;
+                }
+                (code, Some((target, slot)), Self::Cluster(cluster)) => {
+                    let (host, port) = target.rsplit_once(':').unwrap_or_default();
+                    let Ok(port) = port.parse() else { return Err(failure) };
+                    node = cluster.node(node.address.neighbour(host, port));
+                    is_asking = code == "ASK";
+                    if !is_asking {
+                        cluster.set_owner(slot, &node);
+                    }
+                }
+                ("TRYAGAIN", _, Self::Cluster(cluster)) => {
+                    tokio::time::sleep(MIGRATION_PAUSE).await;
+                    (node, is_asking) = (cluster.owner(slot()).await?, false);
+                }
+                _ => return Err(failure),
+            }
+        }
+    }
+
+    /// The server that now holds `slot`, or with none any server that answers.
+    async fn discover(&self, slot: Option<u16>) -> Result<Arc<Node>, Failure> {
+        match self {
+            Self::Single(node) => Ok(node.clone()),
+            Self::Sentinel(group) => group.discover().await,
+            Self::Cluster(cluster) => {
+                let informant = cluster.discover().await?;
+                Ok(slot.and_then(|slot| cluster.known_owner(slot)).unwrap_or(informant))
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! One server, and what can go wrong with it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::SeqCst};
+use std::time::Duration;
+
+use stipend::{ErrorKind, OnError};
+use stipend_testkit::redis::Redis;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::{builder, charge, eventually, limiter, spend, spend_once_back};
+
+/// Stands where a load balancer or a name would, between the limiter and a server.
+struct Relay {
+    url: String,
+    target: Arc<AtomicU16>,
+    drops_next_reply: Arc<AtomicBool>,
+}
+
+impl Relay {
+    async fn to(server: &Redis) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("redis://{}", listener.local_addr().unwrap());
+        let relay =
+            Self { url, target: Arc::new(server.port.into()), drops_next_reply: Arc::default() };
+        let (target, drops) = (relay.target.clone(), relay.drops_next_reply.clone());
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let server = TcpStream::connect(("127.0.0.1", target.load(SeqCst))).await.unwrap();
+                tokio::spawn(Self::carry(client, server, drops.clone()));
+            }
+        });
+        relay
+    }
+
+    async fn carry(mut client: TcpStream, mut server: TcpStream, drops: Arc<AtomicBool>) {
+        let ((mut requests, mut to_client), (mut replies, mut to_server)) =
+            (client.split(), server.split());
+        let back = async {
+            let mut buffer = [0; 4096];
+            while let Ok(length @ 1..) = replies.read(&mut buffer).await
+                && !drops.swap(false, SeqCst)
+            {
+                let _ = to_client.write_all(&buffer[..length]).await;
+            }
+        };
+        tokio::select! { _ = tokio::io::copy(&mut requests, &mut to_server) => {}, () = back => {} }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_take_whose_reply_is_lost_is_not_repeated() {
+    let server = Redis::start(&[]);
+    let relay = Relay::to(&server).await;
+    let (limiter, alice) = (limiter(&relay.url), charge("alice", "10/300d"));
+    assert_eq!(spend(&limiter, alice).await, 9);
+    relay.drops_next_reply.store(true, SeqCst);
+    assert_eq!(limiter.take(alice).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(spend_once_back(&limiter, alice).await, 7);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_demoted_primary_is_left_though_its_socket_stays_open() {
+    let old = Redis::start(&[]);
+    let new = Redis::start(&[&format!("replicaof 127.0.0.1 {}", old.port)]);
+    let relay = Relay::to(&old).await;
+    let (limiter, alice) = (limiter(&relay.url), charge("alice", "10/300d"));
+    assert_eq!(spend(&limiter, alice).await, 9);
+
+    new.catch_up_with(&old);
+    new.run::<()>("REPLICAOF NO ONE");
+    old.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", new.port));
+    relay.target.store(new.port, SeqCst);
+    assert_eq!(spend(&limiter, alice).await, 8);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_server_that_only_reads_stays_down_until_it_writes() {
+    let server = Redis::start(&[]);
+    let limiter = limiter(&server.url());
+    for (setting, id) in [("maxmemory", "alice"), ("min-replicas-to-write", "bob")] {
+        let charge = charge(id, "10/300d");
+        assert_eq!(spend(&limiter, charge).await, 9);
+        server.run::<()>(&format!("CONFIG SET {setting} 1"));
+        assert_eq!(limiter.take(charge).await.unwrap_err().kind(), ErrorKind::Unavailable);
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        assert!(limiter.outage().is_some(), "{setting}");
+        server.run::<()>(&format!("CONFIG SET {setting} 0"));
+        assert_eq!(spend_once_back(&limiter, charge).await, 8);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn flushed_scripts_and_closed_connections_go_unnoticed() {
+    let server = Redis::start(&[]);
+    let (limiter, alice) = (limiter(&server.url()), charge("alice", "10/300d"));
+    assert_eq!(spend(&limiter, alice).await, 9);
+    server.run::<()>("SCRIPT FLUSH");
+    assert_eq!(spend(&limiter, alice).await, 8);
+    server.run::<()>("CLIENT KILL TYPE normal");
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    assert_eq!(spend(&limiter, alice).await, 7);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_frozen_server_gets_prompt_answers_that_follow_on_error() {
+    let mut server = Redis::start(&[]);
+    let limiter = builder(&server.url()).timeout(Duration::from_millis(100)).build();
+    let (alice, bob) = (charge("alice", "2/300d"), charge("bob", "1000/300d"));
+    spend_once_back(&limiter, bob).await;
+
+    server.process.freeze();
+    assert!(limiter.take(bob).await.unwrap().is_fallback());
+    for (on_error, expected) in [
+        (OnError::Local, [Some(true), Some(true), Some(false)]),
+        (OnError::Allow, [Some(true); 3]),
+        (OnError::Deny, [None; 3]),
+    ] {
+        for expected in expected {
+            let taking = limiter.take(alice.on_error(on_error));
+            let answer = futures_util::FutureExt::now_or_never(taking).expect("no more waiting");
+            assert_eq!(answer.ok().map(|decision| decision.is_allowed()), expected, "{on_error:?}");
+        }
+    }
+    server.process.thaw();
+    eventually("the probe finds it", async || limiter.outage().is_none()).await;
+    spend_once_back(&limiter, bob).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_server_that_is_away_at_start_up_is_found_later() {
+    let mut server = Redis::start(&[]);
+    server.process.kill();
+    let (limiter, alice) = (builder(&server.url()).build(), charge("alice", "10/300d"));
+    assert_eq!(limiter.connect().await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert!(limiter.take(alice).await.unwrap().is_fallback());
+    for _ in 0..2 {
+        server.restart();
+        assert_eq!(spend_once_back(&limiter, alice).await, 9);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_limiter_outlives_the_runtime_that_first_used_it() {
+    let server = Redis::start(&[]);
+    let limiter = limiter(&server.url());
+    for expected in [9, 8] {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        assert_eq!(runtime.block_on(spend(&limiter, charge("alice", "10/300d"))), expected);
+    }
+}

@@ -1,0 +1,56 @@
+use std::time::Duration;
+
+use stipend_testkit::redis::SentinelGroup;
+
+use crate::access::assert_setup_error;
+use crate::{builder, charge, conforms, eventually, limiter, remaining, spend, spend_once_back};
+
+/// So that a loaded machine causes no failover of its own.
+const NEVER: u32 = 600_000;
+
+#[tokio::test]
+#[ignore = "needs redis-server and redis-sentinel"]
+async fn a_sentinel_group_conforms_with_its_first_sentinel_frozen() {
+    let mut group = SentinelGroup::start(NEVER);
+    let url = group.url();
+    assert_setup_error(&url.replace("/main", "/other"), "no primary of the name").await;
+    assert_setup_error(url.split_once('?').unwrap().0, "needs a password").await;
+    assert_setup_error(&url.replace("data-secret", "wrong-secret"), "refused").await;
+    group.sentinels[0].process.freeze();
+    conforms(&url).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server and redis-sentinel"]
+async fn counting_moves_to_the_replica_when_the_primary_freezes() {
+    let mut group = SentinelGroup::start(2000);
+    let limiter = builder(&group.url()).timeout(Duration::from_secs(2)).build();
+    let alice = charge("alice", "10000/300d");
+    let before = spend_once_back(&limiter, alice).await;
+    group.replica.catch_up_with(&group.primary);
+
+    group.primary.process.freeze();
+    assert_eq!(spend_once_back(&limiter, alice).await, before - 1);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server and redis-sentinel"]
+async fn a_planned_failover_is_followed_with_no_error() {
+    let mut group = SentinelGroup::start(NEVER);
+    let (limiter, alice) = (limiter(&group.url()), charge("alice", "10/300d"));
+    assert_eq!(spend(&limiter, alice).await, 9);
+    group.replica.catch_up_with(&group.primary);
+
+    group.sentinels[0].wait_for_reply("SENTINEL FAILOVER main", "ok");
+    eventually("calls reach the new primary", async || {
+        assert_eq!(remaining(&limiter, alice).await, 9);
+        // A promotion closes the server's connections.
+        group.replica.try_run("INFO commandstats").is_ok_and(|text: String| text.contains("eval"))
+    })
+    .await;
+    assert_eq!(spend(&limiter, alice).await, 8);
+
+    group.sentinels.clear();
+    limiter.connect().await.expect("the primary is enough");
+    assert_eq!(spend(&limiter, alice).await, 7);
+}
