@@ -5,8 +5,10 @@
 mod certificates;
 mod process;
 pub mod redis;
+mod sql;
 mod wait;
 
 pub use certificates::Certificates;
 pub use process::Process;
+pub use sql::{Connection, Database, Engine};
 pub use wait::{PATIENCE, free_port, wait_until};

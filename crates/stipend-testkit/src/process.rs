@@ -53,6 +53,15 @@ impl Process {
         self.wait_until_ready(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
     }
 
+    /// Waits until it prints `text`, after the first `seen` bytes of its log.
+    #[track_caller]
+    pub fn wait_for_log(&mut self, seen: usize, text: &str) {
+        let path = self.log.path().to_owned();
+        self.wait_until_ready(|| {
+            String::from_utf8_lossy(&fs::read(&path).expect("the log"))[seen..].contains(text)
+        });
+    }
+
     /// Sends a signal, such as `HUP` or `TERM`, unless the process has ended.
     pub fn signal(&mut self, name: &str) {
         if self.is_running() {

@@ -20,6 +20,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `axum`, `tower` | `http::RateLimit`, a layer that limits each authenticated user |
+//! | `sqlite`, `postgres`, `mysql` | `store::SqlStore`, in Stipend's tables or the application's user table |
 //! | `http` | `policy`, which turns requests into charges, and the wording of responses |
 
 mod arithmetic;

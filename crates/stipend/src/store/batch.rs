@@ -1,7 +1,7 @@
 //! The calls that a shared store decides in one step.
 
 use std::mem;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
@@ -22,6 +22,9 @@ pub struct Batch {
     /// Whether this batch asks if a store that was down is back.
     #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     pub(crate) is_probe: bool,
+    pub(crate) lane: u64,
+    /// How long the store has before it counts as down.
+    pub(crate) timeout: Duration,
 }
 
 /// One operation on a list of charges.
@@ -36,6 +39,8 @@ pub(crate) struct Call {
     pub(crate) answer: Option<Result<Decision, Error>>,
     /// On a refusal, the state behind [`Decision::allowance`].
     pub(crate) refusing_state: Option<State>,
+    /// Set by a store that applied nothing of this call, to have it again in that lane.
+    pub(crate) next_lane: Option<u64>,
 }
 
 /// A change for a [`Store`](super::Store) to save.
@@ -59,6 +64,7 @@ impl Call {
             positions: SmallVec::from_elem(0, charges.len()),
             answer: None,
             refusing_state: None,
+            next_lane: None,
         }
     }
 
@@ -101,7 +107,7 @@ impl Batch {
             }
             calls[call].positions[charge] = keys.len() - 1;
         }
-        Self { keys, first_uses, calls, clock, is_probe: false }
+        Self { keys, first_uses, calls, clock, is_probe: false, lane: 0, timeout: Duration::MAX }
     }
 
     pub(crate) fn probe(charge: Charge<'_>, clock: Clock) -> Self {

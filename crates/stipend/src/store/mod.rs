@@ -40,6 +40,8 @@ pub mod records;
 #[cfg(feature = "redis")]
 mod redis;
 pub(crate) mod shared;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+mod sql;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -47,6 +49,8 @@ use std::sync::Arc;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
 pub use batch::{Batch, Write};
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+pub use sql::{SqlStore, UserTable};
 
 use crate::{Charge, Error};
 use place::Place;

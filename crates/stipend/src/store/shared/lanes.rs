@@ -4,7 +4,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -55,7 +55,7 @@ impl SharedStore {
     pub(super) fn enqueue(self: &Arc<Self>, call: Call, lane: u64) -> Result<Answer, Error> {
         let runtime = self.lanes.runtime()?;
         let (reply, answer) = oneshot::channel();
-        let mut queues = self.lanes.queues.lock();
+        let queues = self.lanes.queues.lock();
         // Settlements are as few as admissions, and losing one would leave a slot or an estimate.
         if queues.total >= MAX_QUEUED && call.operation != Operation::Settle {
             return Err(Error::new(
@@ -63,19 +63,25 @@ impl SharedStore {
                 format!("{MAX_QUEUED} calls are waiting for the store"),
             ));
         }
+        self.join(queues, lane, Queued { call, reply, since: Instant::now() }, &runtime);
+        Ok(answer)
+    }
+
+    fn join(
+        self: &Arc<Self>,
+        mut queues: MutexGuard<'_, Queues>,
+        lane: u64,
+        queued: Queued,
+        runtime: &Handle,
+    ) {
         let is_idle = !queues.by_lane.contains_key(&lane);
-        queues.by_lane.entry(lane).or_default().push_back(Queued {
-            call,
-            reply,
-            since: Instant::now(),
-        });
+        queues.by_lane.entry(lane).or_default().push_back(queued);
         queues.total += 1;
         drop(queues);
         if is_idle {
             // A task of its own, so that a caller who leaves strands nobody.
             runtime.spawn(Driver { shared: self.clone(), lane, is_driving: true }.run());
         }
-        Ok(answer)
     }
 
     async fn send(self: &Arc<Self>, lane: u64, waiting: Vec<Queued>) {
@@ -92,7 +98,7 @@ impl SharedStore {
                     .send(Err(Error::new(ErrorKind::Busy, "the queue for the store is too long")));
             } else if !can_lapse || !reply.is_closed() {
                 calls.push(call);
-                replies.push(reply);
+                replies.push((reply, since));
             }
         }
         if calls.is_empty() {
@@ -100,6 +106,7 @@ impl SharedStore {
         }
 
         let mut batch = Batch::new(calls, self.clock.clone());
+        batch.lane = lane;
         let sent = self.clock.timestamp();
         if let Err(error) = self.transact(&mut batch).await {
             if error.kind() != ErrorKind::Busy {
@@ -110,7 +117,12 @@ impl SharedStore {
         if self.refusals.learn(&mut batch.calls, sent, self.clock.timestamp()) {
             self.forget_refusals_about_to_end(lane);
         }
-        for (call, reply) in batch.calls.into_iter().zip(replies) {
+        for (mut call, (reply, since)) in batch.calls.into_iter().zip(replies) {
+            if let Some(lane) = call.next_lane.take() {
+                let queued = Queued { call, reply, since };
+                self.join(self.lanes.queues.lock(), lane, queued, &Handle::current());
+                continue;
+            }
             let undecided =
                 || Err(Error::new(ErrorKind::Setup, "the store did not call `Batch::decide`"));
             let _ = reply.send(call.answer.unwrap_or_else(undecided));

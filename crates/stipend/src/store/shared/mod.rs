@@ -97,6 +97,7 @@ impl SharedStore {
 
     /// Sends one batch. A batch that timed out may have been applied, so it is never repeated.
     async fn transact(&self, batch: &mut Batch) -> Result<(), Error> {
+        batch.timeout = self.timeout;
         within(self.timeout, self.store.transact(batch)).await
     }
 }

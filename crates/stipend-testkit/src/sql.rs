@@ -1,0 +1,283 @@
+//! An empty SQLite, PostgreSQL, MariaDB or MySQL database.
+
+use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use sqlx::{AssertSqlSafe, ColumnIndex, Connection as _, Decode, Row};
+use tempfile::TempDir;
+
+use crate::{Process, free_port};
+
+/// PostgreSQL refuses to run as root, so root's servers run as `nobody`.
+const NOBODY: u32 = 65_534;
+
+/// Which database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    /// A file, with no server.
+    Sqlite,
+    /// Debian's `postgresql`.
+    Postgres,
+    /// Debian's `mariadb-server`.
+    MariaDb,
+    /// conda-forge's `mysql-server`.
+    MySql,
+}
+
+/// A database of a test's own, which ends when this is dropped.
+#[derive(Debug)]
+pub struct Database {
+    /// Which database this is.
+    pub engine: Engine,
+    /// The server's port on loopback.
+    pub port: u16,
+    server: Option<Process>,
+    home: TempDir,
+}
+
+impl Database {
+    /// The password of the account `app`, which may do anything.
+    pub const PASSWORD: &str = "hunter2-secret";
+
+    /// Starts a server that does not wait for the disk.
+    pub fn start(engine: Engine) -> Self {
+        Self::start_with(engine, &["-c", "fsync=off"])
+    }
+
+    /// Starts PostgreSQL with its default settings, under which a commit waits for the disk.
+    pub fn durable_postgres() -> Self {
+        Self::start_with(Engine::Postgres, &[])
+    }
+
+    fn start_with(engine: Engine, postgres_flags: &[&str]) -> Self {
+        let home = tempfile::tempdir().expect("a folder for the database");
+        let mut database = Self { engine, port: free_port(), server: None, home };
+        let command = match engine {
+            Engine::Sqlite => return database,
+            Engine::Postgres => database.set_up_postgres(postgres_flags),
+            Engine::MariaDb | Engine::MySql => database.set_up_mysql(),
+        };
+        database.server = Some(Process::start(command));
+        database.wait_until_ready(0);
+        database
+    }
+
+    /// A URL with the password in it.
+    pub fn url(&self) -> String {
+        self.url_through(self.port)
+    }
+
+    /// The URL, with a relay's port in place of the server's.
+    pub fn url_through(&self, port: u16) -> String {
+        let server = format!("app:{}@127.0.0.1:{port}", Self::PASSWORD);
+        match self.engine {
+            Engine::Sqlite => format!("sqlite://{}", self.path("app.db").display()),
+            Engine::Postgres => format!("postgres://{server}/postgres"),
+            Engine::MariaDb | Engine::MySql => format!("mysql://{server}/app"),
+        }
+    }
+
+    /// Shuts the server down, which cuts its connections.
+    pub fn stop(&mut self) {
+        let signal = if self.engine == Engine::Postgres { "INT" } else { "TERM" };
+        self.server().stop(signal);
+    }
+
+    /// Starts the server again after [`stop`](Self::stop), with its data and its port.
+    pub fn resume(&mut self) {
+        let seen = self.server().log().len();
+        self.server().restart();
+        self.wait_until_ready(seen);
+    }
+
+    /// A connection of the application's own.
+    pub async fn connect(&self) -> Connection {
+        let url = self.url();
+        let connecting = async {
+            Ok::<_, sqlx::Error>(match self.engine {
+                Engine::Sqlite => {
+                    let mut file = sqlx::SqliteConnection::connect(&(url + "?mode=rwc")).await?;
+                    sqlx::raw_sql("PRAGMA busy_timeout = 60000").execute(&mut file).await?;
+                    Connection::Sqlite(file)
+                }
+                Engine::Postgres => Connection::Postgres(sqlx::PgConnection::connect(&url).await?),
+                Engine::MariaDb | Engine::MySql => {
+                    let mut server = sqlx::MySqlConnection::connect(&url).await?;
+                    let standard_quotes = "SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES')";
+                    sqlx::raw_sql(standard_quotes).execute(&mut server).await?;
+                    Connection::MySql(server)
+                }
+            })
+        };
+        connecting.await.expect("a connection")
+    }
+
+    /// Runs statements on a new connection; see [`Connection::run`].
+    pub async fn run(&self, sql: &str) -> Vec<String> {
+        self.connect().await.run(sql).await
+    }
+
+    fn server(&mut self) -> &mut Process {
+        self.server.as_mut().expect("SQLite has no server")
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    /// The port opens before the server takes queries, so this reads the log from byte `seen` on.
+    fn wait_until_ready(&mut self, seen: usize) {
+        let sign = match self.engine {
+            Engine::Postgres => "ready to accept connections",
+            _ => ": ready for connections",
+        };
+        self.server().wait_for_log(seen, sign);
+    }
+
+    fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.current_dir(self.home.path()).env("LC_ALL", "C");
+        command
+    }
+
+    fn set_up_postgres(&self, flags: &[&str]) -> Command {
+        let is_root = fs::metadata(self.home.path()).expect("the folder").uid() == 0;
+        if is_root {
+            chown(self.home.path(), Some(NOBODY), Some(NOBODY)).expect("a new owner");
+        }
+        let program = |name| {
+            let mut command = self.command(postgres_programs().join(name));
+            if is_root {
+                command.uid(NOBODY).gid(NOBODY);
+            }
+            command.args(["-D", "data"]);
+            command
+        };
+        fs::write(self.path("password"), Self::PASSWORD).expect("a file for the password");
+        let account = ["--username=app", "--pwfile=password", "--auth=password"];
+        finish(program("initdb").args(["--no-sync", "--encoding=UTF8"]).args(account));
+        let mut server = program("postgres");
+        server.args(["-h", "127.0.0.1", "-k", "", "-p", &self.port.to_string()]).args(flags);
+        server
+    }
+
+    fn set_up_mysql(&self) -> Command {
+        let account = format!(
+            "CREATE DATABASE IF NOT EXISTS app CHARACTER SET utf8mb4;\n\
+             CREATE USER IF NOT EXISTS app@'127.0.0.1' IDENTIFIED BY '{}';\n\
+             GRANT ALL ON *.* TO app@'127.0.0.1' WITH GRANT OPTION;\n",
+            Self::PASSWORD
+        );
+        fs::write(self.path("account.sql"), account).expect("a file for the account");
+        let is_root = fs::metadata(self.home.path()).expect("the folder").uid() == 0;
+        let flag = |name: &str, file| format!("--{name}={}", self.path(file).display());
+        let program = |name| {
+            let mut command = self.command(name);
+            command.args(["--no-defaults", &flag("datadir", "data"), &flag("tmpdir", "")]);
+            command.args(["--skip-name-resolve", "--innodb-flush-log-at-trx-commit=2"]);
+            command.args(is_root.then_some("--user=root"));
+            match self.engine {
+                Engine::MariaDb => command.args(["--innodb-log-file-size=8M", "--debug-no-sync"]),
+                _ => command.args([
+                    "--mysqlx=off",
+                    "--skip-log-bin",
+                    "--innodb-redo-log-capacity=8M",
+                    "--performance-schema=off",
+                ]),
+            };
+            command
+        };
+        let (server, installer, option) = match self.engine {
+            Engine::MariaDb => ("mariadbd", "mariadb-install-db", "--skip-test-db"),
+            _ => ("mysqld", "mysqld", "--initialize-insecure"),
+        };
+        self.copy_or_install(server, program(installer).arg(option));
+        let mut server = program(server);
+        server.args([flag("init-file", "account.sql"), flag("socket", "socket")]);
+        server.args(["--bind-address=127.0.0.1", &format!("--port={}", self.port)]);
+        server
+    }
+
+    /// Installing takes many seconds, so each version's empty data is kept beside the test program.
+    fn copy_or_install(&self, server: &str, installer: &mut Command) {
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
+        let version = finish(self.command(server).arg("--version"));
+        let name =
+            format!("{server}-{:x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(version));
+        let kept = std::env::current_exe().expect("the test program").with_file_name(name);
+        if kept.exists() {
+            finish(self.command("cp").arg("-R").arg(&kept).arg("data"));
+        } else {
+            finish(installer);
+            let partial = kept.with_extension(std::process::id().to_string());
+            finish(self.command("cp").arg("-R").arg("data").arg(&partial));
+            // It fails only if another program got there first.
+            let _ = fs::rename(&partial, &kept).or_else(|_| fs::remove_dir_all(&partial));
+        }
+    }
+}
+
+/// Killed outright, PostgreSQL would leave its shared memory behind.
+impl Drop for Database {
+    fn drop(&mut self) {
+        if let (Engine::Postgres, Some(server)) = (self.engine, &mut self.server) {
+            server.stop("QUIT");
+        }
+    }
+}
+
+/// Debian keeps them off the PATH, in a folder for each version.
+fn postgres_programs() -> PathBuf {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let folders = versions.map(|version| version.path().join("bin"));
+    folders.filter(|folder| folder.join("initdb").exists()).max().unwrap_or_default()
+}
+
+/// Runs a command to its end, and returns what it printed.
+fn finish(command: &mut Command) -> Vec<u8> {
+    let output = command.output().unwrap_or_else(|error| {
+        panic!("cannot start {command:?}: {error}; scripts/test-servers installs it")
+    });
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+/// A connection on which `"name"` quotes a name, whatever the database.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub enum Connection {
+    Sqlite(sqlx::SqliteConnection),
+    Postgres(sqlx::PgConnection),
+    MySql(sqlx::MySqlConnection),
+}
+
+impl Connection {
+    /// Runs statements, and returns each row as its columns between `|`.
+    pub async fn run(&mut self, sql: &str) -> Vec<String> {
+        let script = sqlx::raw_sql(AssertSqlSafe(sql));
+        let rows = match self {
+            Self::Sqlite(connection) => script.fetch_all(connection).await.map(lines),
+            Self::Postgres(connection) => script.fetch_all(connection).await.map(lines),
+            Self::MySql(connection) => script.fetch_all(connection).await.map(lines),
+        };
+        rows.unwrap_or_else(|error| panic!("{sql}: {error}"))
+    }
+}
+
+fn lines<R: Row>(rows: Vec<R>) -> Vec<String>
+where
+    usize: ColumnIndex<R>,
+    String: for<'r> Decode<'r, R::Database>,
+{
+    let line = |row: R| {
+        let column = |index| row.get_unchecked::<Option<String>, _>(index).unwrap_or("NULL".into());
+        (0..row.len()).map(column).collect::<Vec<_>>().join("|")
+    };
+    rows.into_iter().map(line).collect()
+}

@@ -1,0 +1,76 @@
+-- PostgreSQL's part of the statements; see common.sql.
+--
+-- Settings last for one transaction and nothing is prepared, so a pooler in between does no harm.
+
+-- name: open
+SELECT 1;
+
+-- name: begin
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL lock_timeout = {lock_ms};
+SET LOCAL statement_timeout = {statement_ms};
+SET LOCAL idle_in_transaction_session_timeout = {client_ms};
+
+-- The weakest lock that an update needs: rows that refer to a user can still be added meanwhile.
+-- name: for_update
+FOR NO KEY UPDATE
+
+-- name: now
+(extract(epoch FROM clock_timestamp()) * 1000000)::bigint
+
+-- An index can be searched for this, unlike the time that runs during a statement.
+-- name: now_for_records
+(extract(epoch FROM statement_timestamp()) * 1000000)::bigint
+
+-- name: bytes
+decode('{hex}', 'hex')
+
+-- `IF NOT EXISTS` alone fails when two processes run it at once. The lock's number spells "stipend".
+-- Half of each page stays free, so that a changed row stays on its page and the index is untouched.
+-- name: create_tables
+SET LOCAL client_min_messages = warning;
+SELECT pg_advisory_xact_lock(32497618527809124);
+CREATE TABLE IF NOT EXISTS stipend_allowances (
+    name text COLLATE "C" PRIMARY KEY,
+    state text NOT NULL,
+    expires_at bigint NOT NULL
+) WITH (fillfactor = 50);
+CREATE TABLE IF NOT EXISTS stipend_records (
+    list bytea,
+    name bytea,
+    value bytea NOT NULL,
+    expires_at bigint NOT NULL,
+    PRIMARY KEY (list, name)
+);
+CREATE INDEX IF NOT EXISTS stipend_records_expiry ON stipend_records (expires_at);
+CREATE TABLE IF NOT EXISTS stipend_schema (id integer PRIMARY KEY, version integer NOT NULL);
+INSERT INTO stipend_schema VALUES (1, {version}) ON CONFLICT DO NOTHING;
+
+-- name: own_schema
+NULL
+
+-- In: the quoted path of a table. Out, for each column: name, type, and a unique index on it alone.
+-- name: columns
+SELECT a.attname,
+    CASE
+        WHEN t.typcategory <> 'S' THEN format_type(coalesce(nullif(t.typbasetype, 0), t.oid), NULL)
+        WHEN current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII') THEN 'text'
+        ELSE 'ascii text'
+    END,
+    (SELECT min(i.indexrelid::regclass::text) FROM pg_index i
+     WHERE i.indrelid = a.attrelid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL
+        AND i.indnkeyatts = 1 AND i.indkey[0] = a.attnum)
+FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+WHERE a.attrelid = to_regclass({path}) AND a.attnum > 0 AND NOT a.attisdropped;
+
+-- name: spell_id
+{id}::text
+
+-- name: list_records
+SELECT encode(name, 'hex'), encode(value, 'hex') FROM stipend_records
+WHERE list = {list} AND expires_at > {now_for_records} ORDER BY name;
+
+-- name: prune_allowances
+DELETE FROM stipend_allowances WHERE name = ANY (ARRAY(
+    SELECT name FROM stipend_allowances WHERE {expired_in_step} FOR UPDATE SKIP LOCKED
+));

@@ -1,0 +1,96 @@
+-- SQLite's part of the statements; see common.sql.
+
+-- name: open
+PRAGMA busy_timeout = 1;
+
+-- SQLite's own wait backs off to a tenth of a second, and a busy neighbour would starve it. So the
+-- driver asks for the lock each millisecond. A commit, which may have to wait for readers, keeps
+-- its place meanwhile.
+-- name: begin
+BEGIN IMMEDIATE;
+PRAGMA busy_timeout = {lock_ms};
+
+-- name: commit
+COMMIT;
+{open}
+
+-- name: rollback
+{open}
+ROLLBACK;
+
+-- Triggers fire only for rows.
+-- name: explain
+
+-- The whole database is locked already.
+-- name: for_update
+
+-- The limiter's clock serves, since the database is on the same machine.
+-- name: now
+NULL
+
+-- name: now_for_records
+CAST(unixepoch('subsec') * 1000000 AS INTEGER)
+
+-- name: any_table
+SELECT 1 FROM sqlite_schema LIMIT 1;
+
+-- Only for a file of Stipend's own: the mode is lasting, and an application's file is not ours.
+-- name: set_up_new_file
+PRAGMA journal_mode = WAL;
+
+-- name: create_tables
+CREATE TABLE IF NOT EXISTS stipend_allowances (
+    name TEXT PRIMARY KEY,
+    state TEXT NOT NULL,
+    expires_at INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS stipend_records (
+    list BLOB NOT NULL,
+    name BLOB NOT NULL,
+    value BLOB NOT NULL,
+    expires_at INTEGER NOT NULL,
+    PRIMARY KEY (list, name)
+);
+CREATE INDEX IF NOT EXISTS stipend_records_expiry ON stipend_records (expires_at);
+CREATE TABLE IF NOT EXISTS stipend_schema (id INTEGER PRIMARY KEY, version INTEGER NOT NULL);
+INSERT OR IGNORE INTO stipend_schema VALUES (1, {version});
+
+-- name: own_schema
+'main'
+
+-- In: a table's schema and name. Out, for each column: name, type, and a unique index on it alone.
+-- name: columns
+SELECT c.name,
+    CASE
+        WHEN c.type LIKE '%int%' THEN 'bigint'
+        WHEN c.type LIKE '%blob%' THEN 'uuid bytes'
+        WHEN c.type LIKE '%char%' OR c.type LIKE '%text%' OR c.type LIKE '%uid%' THEN 'text'
+        WHEN c.type = '' THEN 'untyped'
+        ELSE lower(c.type)
+    END,
+    CASE
+        WHEN c.pk = 1 AND (SELECT max(pk) FROM pragma_table_info({name}, {schema})) = 1
+        THEN 'primary'
+        ELSE (
+            SELECT min(i.name) FROM pragma_index_list({name}, {schema}) i
+            WHERE i."unique" AND NOT i.partial AND c.name = (
+                SELECT min(name) FROM pragma_index_info(i.name, {schema}) HAVING count(*) = 1
+            )
+        )
+    END
+FROM pragma_table_info({name}, {schema}) c;
+
+-- name: spell_id
+CAST({id} AS TEXT)
+
+-- name: spell_uuid_bytes
+lower(printf('%s-%s-%s-%s-%s', hex(substr({id}, 1, 4)), hex(substr({id}, 5, 2)),
+    hex(substr({id}, 7, 2)), hex(substr({id}, 9, 2)), hex(substr({id}, 11))))
+
+-- A column can hold a value of any type.
+-- name: user_columns
+CAST({allowance} AS INTEGER), CAST({updated_at} AS INTEGER)
+
+-- The column may ignore letter case where its unique index does not.
+-- name: exact_id
+{id} COLLATE BINARY

@@ -1,0 +1,93 @@
+use std::time::Duration;
+
+use stipend::store::SqlStore;
+use stipend::{ErrorKind, KeyKind, Limiter, OnError};
+use stipend_testkit::{Database, Engine};
+
+use crate::{charge, create_users, store, take, user_store};
+
+crate::test_on!(servers:
+    a_held_row_delays_and_fails_only_its_user,
+    a_held_row_of_its_own_fails_only_that_key,
+    a_locked_user_table_leaves_guests_alone,
+);
+
+/// Were a lock taken for an outage, this would admit everything.
+async fn failing_open(store: SqlStore) -> Limiter {
+    let builder = Limiter::builder().store(store).on_error(OnError::Allow);
+    let limiter = builder.timeout(Duration::from_secs(4)).build();
+    limiter.connect().await.unwrap();
+    limiter
+}
+
+async fn assert_busy(limiter: &Limiter, id: &str) {
+    let error = limiter.take(charge(id, "100/300d")).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Busy, "{error}");
+    assert!(limiter.outage().is_none());
+}
+
+async fn a_held_row_delays_and_fails_only_its_user(database: Database) {
+    create_users(&database).await;
+    let limiter = failing_open(user_store(&database)).await;
+    let mut application = database.connect().await;
+    application.run(r#"BEGIN; UPDATE "user" SET logins = 1 WHERE id = 1"#).await;
+
+    let mut held = Box::pin(assert_busy(&limiter, "1"));
+    let others = async {
+        for left in (80..100).rev() {
+            assert_eq!(take(&limiter, charge("2", "100/300d")).await, left);
+        }
+    };
+    tokio::select! {
+        biased;
+        () = &mut held => panic!("the others waited for the held row"),
+        () = others => held.await,
+    }
+
+    let release = async {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        application.run("COMMIT").await
+    };
+    let (left, _) = tokio::join!(take(&limiter, charge("1", "100/300d")), release);
+    assert_eq!(left, 99, "a short hold is waited for, and the failed call cost nothing");
+}
+
+async fn a_held_row_of_its_own_fails_only_that_key(database: Database) {
+    let limiter = failing_open(store(&database)).await;
+    take(&limiter, charge("1", "100/300d")).await;
+    let mut operator = database.connect().await;
+    let key = &operator.run("SELECT name FROM stipend_allowances").await[0];
+    let hold = format!("BEGIN; SELECT 1 FROM stipend_allowances WHERE name = '{key}' FOR UPDATE");
+    operator.run(&hold).await;
+    let (_, left) = tokio::join!(assert_busy(&limiter, "1"), take(&limiter, charge("2", "9/day")));
+    assert_eq!(left, 8);
+}
+
+async fn a_locked_user_table_leaves_guests_alone(database: Database) {
+    create_users(&database).await;
+    let limiter = failing_open(user_store(&database)).await;
+    let mut migration = database.connect().await;
+    let lock = match database.engine {
+        Engine::Postgres => r#"BEGIN; LOCK TABLE "user""#,
+        _ => "LOCK TABLES user WRITE",
+    };
+    migration.run(lock).await;
+    let guest = charge("192.0.2.1", "9/day").key_kind(KeyKind::Address);
+    let (_, left) = tokio::join!(assert_busy(&limiter, "1"), take(&limiter, guest));
+    assert_eq!(left, 8);
+}
+
+#[tokio::test]
+async fn a_locked_file_is_busy_and_no_outage() {
+    let database = Database::start(Engine::Sqlite);
+    create_users(&database).await;
+    let limiter = failing_open(user_store(&database)).await;
+    let mut application = database.connect().await;
+    // A writer stops the start of a transaction, and a reader its commit.
+    for (hold, left) in [("BEGIN IMMEDIATE", 99), ("BEGIN; SELECT * FROM user", 98)] {
+        application.run(hold).await;
+        assert_busy(&limiter, "1").await;
+        application.run("ROLLBACK").await;
+        assert_eq!(take(&limiter, charge("1", "100/300d")).await, left);
+    }
+}
