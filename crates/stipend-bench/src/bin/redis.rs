@@ -55,8 +55,7 @@ impl Peer {
     async fn connect(url: &str) -> redis::RedisResult<Self> {
         let tcp = TcpSettings::default().set_nodelay(true);
         let client = Client::open(url.into_connection_info()?.set_tcp_settings(tcp))?;
-        let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
-        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
+        let mut connection = client.get_multiplexed_async_connection().await?;
         let hash =
             redis::Script::new(include_str!("redis.lua")).load_async(&mut connection).await?;
         Ok(Self(connection, hash.into()))

@@ -6,6 +6,7 @@
 
 use std::mem;
 
+use futures_util::FutureExt;
 use smallvec::SmallVec;
 
 use super::Limiter;
@@ -23,8 +24,6 @@ struct Part<'a> {
     charges: SmallVec<[Charge<'a>; 1]>,
     positions: Positions,
 }
-
-type Parts<'a> = SmallVec<[Part<'a>; 1]>;
 
 /// Parts of one operation that are on their way. They go ahead even if this is dropped.
 pub(super) struct Dispatched(Vec<(Submitted, Positions)>);
@@ -68,15 +67,21 @@ impl Limiter {
         self.dispatch_parts(operation, split(charges, places))
     }
 
-    fn dispatch_parts(&self, operation: Operation, parts: Parts<'_>) -> Dispatched {
-        let submit = |part: Part<'_>| (self.submit(operation, &part), part.positions);
+    fn dispatch_parts(&self, operation: Operation, parts: Vec<Part<'_>>) -> Dispatched {
+        let submit =
+            |part: Part<'_>| (self.submit(operation, part.place, &part.charges), part.positions);
         Dispatched(parts.into_iter().map(submit).collect())
     }
 
-    fn submit(&self, operation: Operation, part: &Part<'_>) -> Submitted {
-        match self.0.shared.as_ref().zip(part.place) {
-            Some((shared, place)) => shared.submit(operation, &part.charges, place.lane),
-            None => Submitted::Answered(Ok(self.0.memory.apply(operation, &part.charges))),
+    fn submit(
+        &self,
+        operation: Operation,
+        place: Option<Place>,
+        charges: &[Charge<'_>],
+    ) -> Submitted {
+        match self.0.shared.as_ref().zip(place) {
+            Some((shared, place)) => shared.submit(operation, charges, place.lane),
+            None => Submitted::Answered(Box::new(Ok(self.0.memory.apply(operation, charges)))),
         }
     }
 
@@ -87,36 +92,44 @@ impl Limiter {
         operation: Operation,
         charges: &[Charge<'_>],
     ) -> Result<Decision, Error> {
-        let parts = split(charges, self.places(charges));
-        if let [only] = &parts[..] {
-            return self.judge_part(operation, only).await;
+        let Some(shared) = &self.0.shared else {
+            return Ok(self.0.memory.apply(operation, charges));
+        };
+        // A repeated refusal or a fallback is ready at once. Callers that loop on those would
+        // starve the tasks that talk to the store, until it seemed to be down.
+        tokio::task::coop::consume_budget().await;
+
+        let first = self.places(charges).next().flatten();
+        if (1..charges.len()).all(|index| group(self.place(charges, index)) == group(first)) {
+            return self.judge_in(first, operation, charges).await;
         }
         // Boxed, so that the future of the usual decision stays small.
         if operation == Operation::Peek || charges.iter().any(Charge::can_never_fit) {
-            return Box::pin(self.peek_parts(&parts)).await;
+            return Box::pin(self.peek_parts(charges)).await;
         }
-        match self.0.shared.as_ref().and_then(|shared| shared.repeat_refusal(charges)) {
-            Some(refusal) => Ok(refusal),
-            None => Box::pin(self.take_part_by_part(parts)).await,
+        if let Some(refusal) = shared.repeat_refusal(charges) {
+            return Ok(refusal);
         }
+        Box::pin(self.take_part_by_part(charges)).await
     }
 
     /// The call is queued before the future is polled.
-    fn judge_part(
+    fn judge_in(
         &self,
+        place: Option<Place>,
         operation: Operation,
-        part: &Part<'_>,
+        charges: &[Charge<'_>],
     ) -> impl Future<Output = Result<Decision, Error>> {
-        let submitted = self.submit(operation, part);
-        async move {
-            let answer = submitted.answer().await;
-            answer.or_else(|error| self.fall_back(operation, &part.charges, error))
-        }
+        let answer = self.submit(operation, place, charges).answer();
+        answer.map(move |answer| answer.or_else(|error| self.fall_back(operation, charges, error)))
     }
 
-    async fn peek_parts(&self, parts: &[Part<'_>]) -> Result<Decision, Error> {
-        let peeks: Vec<_> =
-            parts.iter().map(|part| self.judge_part(Operation::Peek, part)).collect();
+    async fn peek_parts(&self, charges: &[Charge<'_>]) -> Result<Decision, Error> {
+        let parts = split(charges, self.places(charges));
+        let peeks: Vec<_> = parts
+            .iter()
+            .map(|part| self.judge_in(part.place, Operation::Peek, &part.charges))
+            .collect();
         let mut whole = Decision::unlimited();
         for (part, peek) in parts.iter().zip(peeks) {
             whole.absorb(peek.await?, &part.positions);
@@ -124,17 +137,18 @@ impl Limiter {
         Ok(whole)
     }
 
-    async fn take_part_by_part(&self, mut parts: Parts<'_>) -> Result<Decision, Error> {
+    async fn take_part_by_part(&self, charges: &[Charge<'_>]) -> Result<Decision, Error> {
+        let mut parts = split(charges, self.places(charges));
         parts.sort_by_key(|part| {
             (part.charges.iter().map(|charge| charge.key.kind).min(), part.place.is_some())
         });
         let mut whole = Decision::unlimited();
-        let mut paid = Paid { limiter: self, refunds: Parts::new() };
+        let mut paid = Paid { limiter: self, refunds: Vec::new() };
         let mut unasked = &parts[..];
         while whole.allowed
             && let Some(part) = unasked.split_off_first()
         {
-            let decision = self.judge_part(Operation::Take, part).await?;
+            let decision = self.judge_in(part.place, Operation::Take, &part.charges).await?;
             if decision.allowed {
                 paid.refunds.push(part.refund(&decision));
             }
@@ -144,8 +158,9 @@ impl Limiter {
         if !whole.allowed {
             // The parts not yet asked may have a longer wait, and the retry time must be true.
             let mut rest = self.dispatch_parts(Operation::Settle, refunds).0;
-            let peek =
-                |part: &Part<'_>| (self.submit(Operation::Peek, part), part.positions.clone());
+            let peek = |part: &Part<'_>| {
+                (self.submit(Operation::Peek, part.place, &part.charges), part.positions.clone())
+            };
             rest.extend(unasked.iter().map(peek));
             for (submitted, positions) in rest {
                 if let Ok(decision) = submitted.answer().await {
@@ -172,7 +187,7 @@ impl Part<'_> {
 /// Refunds the parts taken so far if a later one fails or the caller leaves.
 struct Paid<'l, 'a> {
     limiter: &'l Limiter,
-    refunds: Parts<'a>,
+    refunds: Vec<Part<'a>>,
 }
 
 impl Drop for Paid<'_, '_> {
@@ -181,9 +196,12 @@ impl Drop for Paid<'_, '_> {
     }
 }
 
-fn split<'a>(charges: &[Charge<'a>], places: impl Iterator<Item = Option<Place>>) -> Parts<'a> {
-    let group = |place: Option<Place>| place.map(|place| place.group);
-    let mut parts = Parts::new();
+fn group(place: Option<Place>) -> Option<u64> {
+    place.map(|place| place.group)
+}
+
+fn split<'a>(charges: &[Charge<'a>], places: impl Iterator<Item = Option<Place>>) -> Vec<Part<'a>> {
+    let mut parts = Vec::<Part<'a>>::new();
     for (position, (&charge, place)) in charges.iter().zip(places).enumerate() {
         let at =
             parts.iter().position(|part| group(part.place) == group(place)).unwrap_or_else(|| {

@@ -122,6 +122,15 @@ impl Limiter {
         if longest_wait == 0 || charges.iter().any(Charge::can_never_fit) {
             return self.attempt(charges).await;
         }
+        // Boxed, so that the future of a call that cannot wait stays small.
+        Box::pin(self.wait_in_line(charges, longest_wait)).await
+    }
+
+    async fn wait_in_line(
+        &self,
+        charges: &[Charge<'_>],
+        longest_wait: u64,
+    ) -> Result<Decision, Error> {
         let (room, arrived) = (&self.0.waiting_room, Instant::now());
         let key = match room.existing_line(charges) {
             Some(key) => key,

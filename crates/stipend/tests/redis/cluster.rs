@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use stipend::KeyKind;
+use stipend::{KeyKind, ManualClock};
 use stipend_testkit::redis::{Cluster, Redis};
 use stipend_testkit::{Certificates, free_port};
 
@@ -139,4 +139,23 @@ async fn counting_moves_to_the_replica_of_a_killed_node() {
 
     cluster.nodes[0].process.kill();
     assert_eq!(spend_once_back(&limiter, alice).await, 8);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_refused_flood_reaches_no_node_whichever_part_refuses() {
+    let cluster = Cluster::start(&[PATIENT]);
+    let limiter = builder(&cluster.url()).clock(ManualClock::default()).build();
+    let scripts = || cluster.nodes.iter().map(|node| node.calls("evalsha")).sum::<u64>();
+    for (id, own, shared) in [("a", "1/300d", "9/300d"), ("b", "9/300d", "1/300d")] {
+        let both = [charge(id, own), charge(id, shared).key_kind(KeyKind::Group)];
+        for expected in [true, false] {
+            assert_eq!(limiter.take(both).await.unwrap().is_allowed(), expected);
+        }
+        let before = scripts();
+        for _ in 0..1000 {
+            assert!(!limiter.take(both).await.unwrap().is_allowed());
+        }
+        assert_eq!(scripts(), before);
+    }
 }

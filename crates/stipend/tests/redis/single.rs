@@ -33,7 +33,7 @@ async fn a_batch_is_one_round_trip() {
     let limits = ["10/h", "10/h strict", "10/h fixed", "10/month"];
     let takes = ids.iter().map(|id| limiter.take(limits.map(|limit| charge(id, limit))));
     assert!(join_all(takes).await.into_iter().all(|decision| decision.unwrap().is_allowed()));
-    assert_eq!((server.calls("evalsha") - before, server.calls("eval")), (1, 1));
+    assert_eq!((server.calls("evalsha") - before, server.calls("eval")), (2, 1), "one a lane");
 }
 
 #[tokio::test]

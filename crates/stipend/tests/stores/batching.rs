@@ -1,6 +1,7 @@
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use stipend::{ErrorKind, OnError};
+use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{charge, ms, on_a_map, remaining};
@@ -23,7 +24,7 @@ async fn a_lone_call_goes_at_once_and_those_behind_it_go_together() {
 #[tokio::test(start_paused = true)]
 async fn a_batch_is_bounded_and_decided_in_arrival_order() {
     let (limiter, map, _) = on_a_map();
-    let takes = (0..1200).map(|_| Box::pin(limiter.take(charge("alice", "1000/h"))));
+    let takes = (0..1200).map(|_| Box::pin(unconstrained(limiter.take(charge("alice", "1000/h")))));
     let mut takes: Vec<_> = takes.collect();
     assert!(takes.iter_mut().all(|take| take.now_or_never().is_none()));
     for (turn, take) in takes.into_iter().enumerate() {
@@ -71,7 +72,8 @@ async fn a_long_queue_is_refused_and_never_fails_open() {
     let (limiter, map, _) = on_a_map();
     map.inside().delay = ms(200);
     let flood = charge("alice", "1000000/h").on_error(OnError::Allow);
-    let mut takes: Vec<_> = (0..65_536).map(|_| Box::pin(limiter.take(flood))).collect();
+    let mut takes: Vec<_> =
+        (0..65_536).map(|_| Box::pin(unconstrained(limiter.take(flood)))).collect();
     assert!(takes.iter_mut().all(|take| take.now_or_never().is_none()));
     let past_the_bound = limiter.take(flood).now_or_never().unwrap();
     assert_eq!(past_the_bound.unwrap_err().kind(), ErrorKind::Busy);

@@ -48,6 +48,8 @@ impl Store for Map {
             let delay = self.apply(batch)?;
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
+                // As with a real client, whose own task has to read the reply first.
+                tokio::task::yield_now().await;
             }
             Ok(())
         })

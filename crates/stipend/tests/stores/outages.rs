@@ -90,3 +90,26 @@ async fn the_log_has_one_line_for_each_change_of_state() {
     assert_eq!(log.lines().count(), expected.len(), "{log}");
     assert!(log.lines().zip(expected).all(|(line, words)| line.contains(words)), "{log}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stall_of_our_own_process_is_not_an_outage() {
+    let (limiter, map, _) = on_a_map();
+    map.inside().delay = ms(10);
+    let stall = async {
+        sleep(ms(1)).await;
+        tokio::time::advance(ms(5000)).await;
+    };
+    let (answer, ()) = tokio::join!(limiter.take(charge("alice", "1/h")), stall);
+    assert!(!answer.unwrap().is_fallback());
+}
+
+#[tokio::test]
+async fn a_caller_who_never_pauses_does_not_starve_the_probe() {
+    let (limiter, map, _) = on_a_map();
+    let (alice, start) = (charge("alice", "1/h"), Instant::now());
+    map.inside().is_down = true;
+    while limiter.take(alice).await.unwrap().is_fallback() {
+        map.inside().is_down = false;
+        assert!(start.elapsed() < ms(60_000));
+    }
+}

@@ -3,6 +3,7 @@
 --
 -- KEYS  Keys that hold nothing of value. They last a millisecond.
 
+assert(string.format('%d', 2 ^ 32) == '4294967296', 'not a 64-bit build')
 redis.call('TIME')
 for _, key in ipairs(KEYS) do
   redis.call('SET', key, '', 'PX', 1)

@@ -8,6 +8,7 @@
 --          because the boundaries did not reach the server's time.
 --
 -- Times are in microseconds. Numbers are doubles, so all that must be exact stays below 2^53.
+-- They are written with `%d`, which is twice as fast as `%.0f` but needs a 64-bit server.
 
 -- Operation, number of charges, times to repeat the call.
 local CALL = '<BHH'
@@ -20,17 +21,18 @@ local TAKE, PEEK, SETTLE, RENEW = 1, 2, 3, 4
 local MAX_NUMBER, MAX_COUNT, MAX_SPENT, MAX_SLOTS = 2 ^ 53 - 1, 1e12, 4e12, 64
 local LEASE = 10e6
 
+local call, try, keys = redis.call, redis.pcall, KEYS
 local ceil, fmod, max, min = math.ceil, math.fmod, math.max, math.min
 local format, match, tonumber = string.format, string.match, tonumber
 
-local time = redis.call('TIME')
+local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
 
 -- Every kind has these functions, and a state's `at` is when it was last written.
 --   read(text, charge)          the state; nil if the text is unreadable. '' is a full allowance.
 --   rewind(state, charge)       moves the state's times back to now
 --   spent(state, charge)        whole requests spent, rounded up
---   add(state, charge)          takes, or settles
+--   add(state, charge)          takes, settles or renews; it always follows `spent`
 --   write(state)                the text, and how long it matters
 
 -- For the kinds that store pairs of numbers.
@@ -50,7 +52,7 @@ end
 local function write_pairs(numbers, letter)
   local words = { '1 ' .. letter }
   for index, pair in ipairs(numbers) do
-    words[index + 1] = format('%.0f %.0f', pair[1], pair[2])
+    words[index + 1] = format('%d %d', pair[1], pair[2])
   end
   return table.concat(words, ' ')
 end
@@ -84,15 +86,6 @@ local function bucket()
     return quotient + (elapsed - rest) / window * rate, remainder
   end
 
-  local function owed(state, charge)
-    if state.at >= now then return state.whole, state.part end
-    local whole, part = earned(now - state.at, max(state.rate, charge.count), state.window)
-    whole, part = state.whole - whole, state.part - part
-    if part < 0 then whole, part = whole - 1, part + state.window end
-    if whole < 0 then return 0, 0 end
-    return whole, part
-  end
-
   return {
     read = function(text, charge)
       local whole, part, rate, at = 0, 0, 1, 0
@@ -108,11 +101,19 @@ local function bucket()
     end,
     rewind = function(state) state.at = now end,
     spent = function(state, charge)
-      local whole, part = owed(state, charge)
+      local whole, part = state.whole, state.part
+      if state.at < now then
+        local rate = state.rate > charge.count and state.rate or charge.count
+        local requests, remainder = earned(now - state.at, rate, charge.window)
+        whole, part = whole - requests, part - remainder
+        if part < 0 then whole, part = whole - 1, part + charge.window end
+        if whole < 0 then whole, part = 0, 0 end
+      end
+      charge.whole, charge.part = whole, part
       return part > 0 and whole + 1 or whole
     end,
     add = function(state, charge)
-      local whole, part = owed(state, charge)
+      local whole, part = charge.whole, charge.part
       if whole + part == 0 or state.at < now then state.at = now end
       if charge.amount >= 0 or now <= charge.mark then whole = whole + charge.amount end
       if whole < 0 then
@@ -123,7 +124,7 @@ local function bucket()
       state.whole, state.part, state.rate = whole, part, charge.count
     end,
     write = function(state)
-      return format('1 b %.0f %.0f %.0f %.0f', state.whole, state.part, state.rate, state.at),
+      return format('1 b %d %d %d %d', state.whole, state.part, state.rate, state.at),
           state.at - now + (state.whole * state.window + state.part) / state.rate
     end,
   }
@@ -229,7 +230,7 @@ local function fixed()
       state.spent, state.at, state.ends = min(max(spent, 0), MAX_SPENT), at, ends
     end,
     write = function(state)
-      return format('1 f %.0f %.0f %.0f', state.spent, state.at, state.ends),
+      return format('1 f %d %d %d', state.spent, state.at, state.ends),
           state.spent > 0 and state.ends - now or 0
     end,
   }
@@ -290,7 +291,7 @@ local lines, states, changed = {}, {}, {}
 
 -- An unreadable state is false. Only its version goes back, for the error message.
 local function load(charge)
-  local text = redis.pcall('GET', KEYS[charge.key]) or ''
+  local text = try('GET', keys[charge.key]) or ''
   if type(text) == 'table' then
     if not match(text.err, 'WRONGTYPE') then error(text) end
     text = '?'
@@ -313,7 +314,7 @@ local function decide(operation, charges, count)
       kind.rewind(state, charge)
       changed[charge.key] = kind
     end
-    if operation == TAKE and kind.spent(state, charge) + charge.amount > charge.capacity then
+    if kind.spent(state, charge) + charge.amount > charge.capacity and operation == TAKE then
       is_allowed = false
     end
   end
@@ -334,7 +335,12 @@ while position <= #calls do
   local operation, count, times
   operation, count, times, position = unpack(CALL, calls, position)
   for index = 1, count do
-    local charge, kind, boundaries = charges[index] or {}
+    -- Naming the fields at once spares the table from growing step by step.
+    local charge = charges[index] or {
+      key = 0, kind = 0, window = 0, count = 0, capacity = 0, amount = 0, mark = 0, boundaries = 0,
+      whole = 0, part = 0,
+    }
+    local kind, boundaries
     charge.key, kind, charge.window, charge.count, charge.capacity, charge.amount, charge.mark,
         boundaries, position = unpack(CHARGE, calls, position)
     kinds[kind] = kinds[kind] or makers[kind]()
@@ -353,11 +359,11 @@ if is_out_of_reach then return { now, false } end
 for key, kind in pairs(changed) do
   local text, lifetime = kind.write(states[key])
   if lifetime > 0 then
-    -- One millisecond more, since Redis counts from a time that it has rounded down.
-    local milliseconds = ceil(min(lifetime, MAX_NUMBER - now) / 1000) + 1
-    redis.call('SET', KEYS[key], text, 'PX', format('%.0f', milliseconds))
+    -- Both `%d` and the time that Redis counts from round down.
+    local milliseconds = (lifetime < MAX_NUMBER - now and lifetime or MAX_NUMBER - now) / 1000 + 2
+    call('SET', keys[key], text, 'PX', format('%d', milliseconds))
   else
-    redis.call('DEL', KEYS[key])
+    call('DEL', keys[key])
   end
 end
 return { now, table.concat(lines, '\n') }

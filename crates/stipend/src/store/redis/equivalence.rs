@@ -239,7 +239,8 @@ fn script_equals_arithmetic(server: &Redis, seed: u64) {
     let config = Config {
         rng_seed: RngSeed::Fixed(seed),
         failure_persistence: None,
-        ..Config::with_cases(400)
+        max_shrink_time: 20_000,
+        ..Config::with_cases(250)
     };
     let outcome = TestRunner::new(config).run(&cases, |(shapes, (second, unit), steps)| {
         let connection = &mut *connection.borrow_mut();

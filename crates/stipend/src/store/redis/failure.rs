@@ -55,6 +55,7 @@ impl Failure {
             }
             _ if says("cluster support disabled") => "is not part of a cluster; use `redis://`",
             _ if says("unknown command") => "is not the kind of server that the URL names",
+            _ if says("not a 64-bit") => "must be a 64-bit build",
             _ if says("switch database") => "has no such database",
             _ if says("certificate") || says("Certificate") => {
                 "and this client do not trust each other"

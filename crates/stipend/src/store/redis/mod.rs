@@ -142,11 +142,16 @@ impl Store for RedisStore {
     }
 
     fn place(&self, charges: &[Charge<'_>], index: usize) -> Option<Place> {
-        let slot = match *self.servers {
-            Servers::Cluster(_) => slot_of(&charges[index].stored_key()).into(),
-            Servers::Single(_) | Servers::Sentinel(_) => 0,
-        };
-        Some(Place { group: slot, lane: slot })
+        if let Servers::Cluster(_) = *self.servers {
+            let slot = slot_of(&charges[index].stored_key()).into();
+            return Some(Place { group: slot, lane: slot });
+        }
+        // With two lanes, the server works on one batch while we work on the other. What can be
+        // settled keeps to one lane, so that a take and a release never overtake each other.
+        let is_settled = |charge: &Charge<'_>| charge.terms.is_estimate || charge.holds_slot();
+        let lane =
+            if charges.iter().any(is_settled) { 0 } else { slot_of(charges[index].key.id) % 2 };
+        Some(Place { group: 0, lane: lane.into() })
     }
 
     fn server(&self, lane: u64) -> u64 {

@@ -5,6 +5,7 @@ mod health;
 mod lanes;
 mod refusals;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,14 +31,15 @@ pub(crate) struct SharedStore {
 
 /// A call that has been sent or queued. Dropping it does not withdraw a settlement.
 pub(crate) enum Submitted {
-    Answered(Result<Decision, Error>),
+    /// Boxed, so that the future of a queued call is small.
+    Answered(Box<Result<Decision, Error>>),
     Queued(Answer),
 }
 
 impl Submitted {
     pub(crate) async fn answer(self) -> Result<Decision, Error> {
         match self {
-            Self::Answered(answer) => answer,
+            Self::Answered(answer) => *answer,
             Self::Queued(answer) => answer.await.unwrap_or_else(|_| {
                 Err(Error::new(ErrorKind::Unavailable, "the task that talks to the store ended"))
             }),
@@ -77,7 +79,7 @@ impl SharedStore {
         lane: u64,
     ) -> Submitted {
         if let Some(outage) = self.outage_of(lane) {
-            return Submitted::Answered(Err(outage));
+            return Submitted::Answered(Box::new(Err(outage)));
         }
         let call = Call::new(operation, charges);
         match operation {
@@ -85,14 +87,14 @@ impl SharedStore {
                 if let Some(refusal) =
                     self.refusals.repeat(&call.keys, charges, self.clock.timestamp())
                 {
-                    return Submitted::Answered(Ok(refusal));
+                    return Submitted::Answered(Box::new(Ok(refusal)));
                 }
             }
             Operation::Settle | Operation::Reset => self.refusals.forget(&call.keys),
             Operation::Peek | Operation::Renew => {}
         }
         self.enqueue(call, lane)
-            .map_or_else(|error| Submitted::Answered(Err(error)), Submitted::Queued)
+            .map_or_else(|error| Submitted::Answered(Box::new(Err(error))), Submitted::Queued)
     }
 
     /// Sends one batch. A batch that timed out may have been applied, so it is never repeated.
@@ -106,7 +108,13 @@ pub(super) async fn within<T>(
     timeout: Duration,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| {
+    // The last tenth is counted from when we notice that the rest is over. If it was this process
+    // that stalled, the reply is already waiting and only needs its turn.
+    let (mut work, last_tenth) = (pin!(work), timeout / 10);
+    if let Ok(answer) = tokio::time::timeout(timeout - last_tenth, &mut work).await {
+        return answer;
+    }
+    tokio::time::timeout(last_tenth, work).await.unwrap_or_else(|_| {
         Err(Error::new(
             ErrorKind::Unavailable,
             format!("the store did not answer within {timeout:?}"),
