@@ -61,6 +61,7 @@ const WAITING_LANE: u64 = 1;
 /// | A locked row | Only the calls that need it wait; then they fail as [`Busy`](crate::ErrorKind::Busy) |
 ///
 /// With a [`UserTable`], one rule's bucket lives in the application's own table.
+#[derive(Clone)]
 pub struct SqlStore(Arc<Driver>);
 
 struct Driver {
