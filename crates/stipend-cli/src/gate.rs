@@ -19,7 +19,7 @@ pub struct Gate {
 impl Gate {
     /// What `previous` has learned about users is kept where their settings are unchanged.
     pub fn new(config: Config, limiter: Limiter, previous: Option<&Self>) -> Arc<Self> {
-        let users = Users::new(&config.users, previous.map(|gate| &gate.users));
+        let users = Users::new(&config, previous.map(|gate| &gate.users));
         Arc::new(Self { config, users, limiter })
     }
 

@@ -2,6 +2,8 @@
 
 mod commands;
 mod config;
+mod connect;
+mod database;
 mod decision_json;
 mod failure;
 mod gate;

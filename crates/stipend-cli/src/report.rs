@@ -13,6 +13,7 @@ pub fn rules(config: &Config) -> String {
     for rule in config.policy.rules() {
         describe(rule, &mut text);
     }
+    let _ = writeln!(text, "Store: {}", config.store.describe());
     for warning in &config.warnings {
         let _ = writeln!(text, "warning: {warning}");
     }

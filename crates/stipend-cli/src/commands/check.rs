@@ -5,18 +5,25 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use stipend::ErrorKind;
 use stipend::policy::{Request, User};
 
 use crate::config::{Config, DEFAULT_FILE, Flags, Origin};
 use crate::failure::{Failure, print};
-use crate::report;
+use crate::gate::Gate;
 use crate::users::Caller;
+use crate::{connect, report};
 
 #[derive(clap::Args)]
 pub struct Check {
     /// The configuration file
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     config: PathBuf,
+
+    /// Also reach the store and the users' database, and try their tables and the query.
+    /// This creates Stipend's own tables if they are missing
+    #[arg(long)]
+    connect: bool,
 
     /// Say which rules and limits this request would meet, as in 'POST /v1/exports'
     #[arg(long, value_name = "REQUEST", value_parser = request_line)]
@@ -42,19 +49,24 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result<(), Failure> {
         let config = Origin::new(Some(self.config.clone()), Flags::default())?.load()?;
+        self.describe(&config)?;
+        if self.connect { connect::block_on(try_servers(config)) } else { Ok(()) }
+    }
+
+    fn describe(&self, config: &Config) -> Result<(), Failure> {
         let Some((method, target)) = &self.request else {
             return print(&format!(
                 "{} is valid.\n{}",
                 self.config.display(),
-                report::rules(&config)
+                report::rules(config)
             ));
         };
         let headers: HeaderMap = self.header.iter().cloned().collect();
         let request =
             Request::new(method.as_str(), target).with_headers(&headers).with_client(self.ip);
-        let caller = self.caller(&config)?;
+        let caller = self.caller(config)?;
         let bill = config.policy.assess(&caller.add_to(request));
-        print(&report::bill(&config, &bill.map_err(|error| Failure::Usage(error.to_string()))?))
+        print(&report::bill(config, &bill.map_err(|error| Failure::Usage(error.to_string()))?))
     }
 
     fn caller(&self, config: &Config) -> Result<Caller, Failure> {
@@ -65,6 +77,33 @@ impl Check {
         }
         let user = listed.map_or_else(|| User::new(id), |user| User::clone(user));
         Ok(Caller::User(Arc::new(self.plan.iter().fold(user, |user, plan| user.with_plan(plan)))))
+    }
+}
+
+/// Tries them all, so that one run shows every fault.
+async fn try_servers(config: Config) -> Result<(), Failure> {
+    let limiter = config.store.limiter();
+    let contacts = connect::all(&Gate::new(config, limiter, None)).await;
+    if contacts.is_empty() {
+        print("There is nothing to connect to.\n")?;
+    }
+    let (mut faults, mut is_mistake) = (Vec::new(), false);
+    for connect::Contact { key, outcome } in contacts {
+        match outcome {
+            Ok(warnings) => {
+                print(&format!("{key}: connected, and in order\n"))?;
+                warnings.iter().try_for_each(|warning| print(&format!("warning: {warning}\n")))?;
+            }
+            Err(error) => {
+                is_mistake |= error.kind() == ErrorKind::Setup;
+                faults.push(format!("{key}: {error:#}"));
+            }
+        }
+    }
+    match faults.join("\nerror: ") {
+        faults if faults.is_empty() => Ok(()),
+        faults if is_mistake => Err(Failure::Usage(faults)),
+        faults => Err(Failure::Running(faults)),
     }
 }
 

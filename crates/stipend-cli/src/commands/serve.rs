@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use tokio::runtime;
 
-use crate::config::{Flags, Listen, Origin, RuleFlags, UpstreamUrl};
+use crate::config::{Flags, Listen, Origin, RuleFlags, StoreUrl, UpstreamUrl};
 use crate::failure::Failure;
 
 #[derive(clap::Args)]
@@ -26,6 +26,10 @@ pub struct Serve {
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
 
+    /// Where allowances live: memory, sqlite://PATH, postgres://…, mysql://… or redis://… [default: memory]
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
+
     /// Threads that serve requests [default: one for each processor]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     workers: Option<u16>,
@@ -36,8 +40,12 @@ impl Serve {
         // Not parsed by clap, whose message would repeat a password in the URL.
         let upstream = self.upstream.as_deref().map(str::parse::<UpstreamUrl>).transpose();
         let upstream = upstream.map_err(|cause| Failure::Usage(format!("--upstream: {cause}")))?;
-        let origin =
-            Origin::new(self.config, Flags { rule: self.rule, listen: self.listen, upstream })?;
+        let store = self.store.as_deref().map(str::parse::<StoreUrl>).transpose();
+        let store = store.map_err(|cause| Failure::Usage(format!("--store: {cause}")))?;
+        let origin = Origin::new(
+            self.config,
+            Flags { rule: self.rule, listen: self.listen, upstream, store },
+        )?;
 
         tracing_subscriber::fmt()
             .with_writer(std::io::stderr)

@@ -4,7 +4,7 @@ use stipend::policy::Rule;
 use stipend::{InvalidValue, Limit, Limits};
 
 use super::value::{List, Parsed, Text};
-use super::{File, Listen, UpstreamUrl};
+use super::{File, Listen, StoreUrl, UpstreamUrl};
 use crate::failure::Failure;
 
 #[derive(Clone, Default)]
@@ -12,6 +12,7 @@ pub struct Flags {
     pub rule: RuleFlags,
     pub listen: Option<Listen>,
     pub upstream: Option<UpstreamUrl>,
+    pub store: Option<StoreUrl>,
 }
 
 /// Makes a rule, or changes the file's only one.
@@ -36,6 +37,7 @@ impl Flags {
     pub(super) fn apply(&self, file: &mut File) -> Result<(), Failure> {
         file.listen = self.listen.map(Parsed).or(file.listen.take());
         file.upstream = self.upstream.clone().map(Parsed).or(file.upstream.take());
+        file.store.url = self.store.clone().map(Parsed).or(file.store.url.take());
 
         let RuleFlags { limit, by } = &self.rule;
         if limit.is_empty() && by.is_empty() {

@@ -10,12 +10,15 @@ mod mistake;
 mod origin;
 mod response;
 mod rule;
+mod store;
 mod tls;
+mod user_table;
 mod users;
 mod value;
 mod warnings;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -25,6 +28,7 @@ use stipend::policy::Policy;
 pub use address::{Listen, UpstreamUrl};
 pub use flags::{Flags, RuleFlags};
 pub use origin::{DEFAULT_FILE, Origin};
+pub use store::{StoreConfig, StoreUrl};
 pub use users::UsersConfig;
 
 use crate::tls::Tls;
@@ -39,8 +43,9 @@ pub struct Config {
     pub tls: Option<Tls>,
     pub upstream: Option<UpstreamUrl>,
     pub upstream_timeout: Duration,
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     pub responder: Responder,
+    pub store: StoreConfig,
     pub users: UsersConfig,
     /// Settings that are valid, and probably not what was meant.
     pub warnings: Vec<String>,
@@ -49,7 +54,7 @@ pub struct Config {
 }
 
 /// A reload cannot apply these keys, or anything below them.
-const START_UP_KEYS: &[&str] = &["listen", "tls"];
+const START_UP_KEYS: &[&str] = &["listen", "store", "tls"];
 
 impl Config {
     /// The keys that differ from `running` and take effect only after a restart.
@@ -71,6 +76,7 @@ struct File {
     free_preflight: Option<bool>,
     ipv6_prefix: Option<u8>,
     response: response::Section,
+    store: store::Section,
     users: users::Section,
     rule: List<rule::Section>,
 }
@@ -89,8 +95,9 @@ impl File {
             upstream: tls::verified(self.upstream.map(|upstream| upstream.0), self.upstream_ca)?,
             upstream_timeout,
             responder: self.response.responder(),
+            store: self.store.into_config(&self.rule, &policy, self.users.has_source())?,
             users: self.users.into_config(&policy)?,
-            policy,
+            policy: policy.into(),
             warnings: Vec::new(),
             start_up: START_UP_KEYS
                 .iter()

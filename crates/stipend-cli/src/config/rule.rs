@@ -17,7 +17,7 @@ pub(super) struct Section {
     pub(super) name: Option<Text>,
     pub(super) by: Option<List<Text>>,
     pub(super) limit: Option<LimitList>,
-    plans: Entries<LimitList>,
+    pub(super) plans: Entries<LimitList>,
     user_limit: Option<List<Text>>,
     anonymous: Option<LimitList>,
     only: List<Text>,

@@ -1,13 +1,17 @@
 //! `[users]`
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use stipend::policy::{Policy, Rule, User};
 
 use super::mistake::Mistake;
-use super::value::{Entries, List, Parsed, Text};
-use crate::users::{TokenPlace, UserList};
+use super::value::{Entries, List, Parsed, Span, Text};
+use crate::database::{DatabaseUrl, Query};
+use crate::users::{TokenPlace, UserList, UserQuery};
+
+const DEFAULT_CACHE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct UsersConfig {
@@ -16,6 +20,9 @@ pub struct UsersConfig {
     /// Whether anything verifies a token. If not, the first token stands for its user.
     pub has_source: bool,
     pub list: Arc<UserList>,
+    pub query: Option<UserQuery>,
+    /// How long an answer of the query serves.
+    pub cache: Duration,
 }
 
 #[derive(Default, Deserialize)]
@@ -23,11 +30,14 @@ pub struct UsersConfig {
 pub(super) struct Section {
     token: Option<List<Parsed<TokenPlace>>>,
     list: Option<List<Entries<Text>>>,
+    database: Option<Parsed<DatabaseUrl>>,
+    query: Option<Text>,
+    cache: Option<Parsed<Span>>,
 }
 
 impl Section {
     pub(super) fn has_source(&self) -> bool {
-        self.list.is_some()
+        self.list.is_some() || self.query.is_some()
     }
 
     pub(super) fn into_config(self, policy: &Policy) -> Result<UsersConfig, Mistake> {
@@ -41,7 +51,29 @@ impl Section {
             add_user(&mut list, &entry.0)
                 .map_err(|mistake| mistake.within(&format!("users.list.{index}")))?;
         }
-        Ok(UsersConfig { token_places, has_source: self.has_source(), list: Arc::new(list) })
+        Ok(UsersConfig {
+            token_places,
+            has_source: self.has_source(),
+            list: Arc::new(list),
+            query: self.query()?,
+            cache: self.cache.map_or(DEFAULT_CACHE, |span| span.0.0),
+        })
+    }
+
+    fn query(&self) -> Result<Option<UserQuery>, Mistake> {
+        const EXAMPLE: &str = "as in \"SELECT id, plan FROM users WHERE token = :token\"";
+        let wrong = |cause: String| Mistake::at("users.query", cause);
+        match (&self.database, &self.query) {
+            (None, None) => Ok(None),
+            (None, Some(_)) => Err(wrong("name its database in `users.database`".into())),
+            (Some(_), None) => Err(wrong(format!("`users.database` needs a query, {EXAMPLE}"))),
+            (Some(Parsed(url)), Some(text)) => match Query::new(text, url.engine).map_err(wrong)? {
+                query if query.parameters.is_empty() => Err(wrong(format!(
+                    "it must use `:token` or `:token_sha256`, without quotes, {EXAMPLE}"
+                ))),
+                query => Ok(Some(UserQuery { url: url.clone(), query })),
+            },
+        }
     }
 }
 

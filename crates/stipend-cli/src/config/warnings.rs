@@ -16,7 +16,7 @@ pub(super) fn of(config: &Config) -> Vec<String> {
                 .to_owned(),
         );
     }
-    if users.list.is_empty() {
+    if users.list.is_empty() || users.query.is_some() {
         return warnings;
     }
 

@@ -11,7 +11,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use stipend::Limiter;
 
 pub use shutdown::Shutdown;
 
@@ -19,7 +18,7 @@ use crate::config::{Config, Origin};
 use crate::failure::{Failure, print};
 use crate::gate::Gate;
 use crate::proxy::Pool;
-use crate::report;
+use crate::{connect, report};
 use listener::Listener;
 use signals::Signals;
 
@@ -41,7 +40,9 @@ pub async fn run(origin: Origin) -> Result<(), Failure> {
     let text = origin.read()?;
     let config = origin.parse(&text)?;
     let (mut signals, hangups) = Signals::listen()?;
-    let gate = Gate::new(config, Limiter::new(), None);
+    let limiter = config.store.limiter();
+    let gate = Gate::new(config, limiter, None);
+    connect::all(&gate).await.into_iter().try_for_each(connect::Contact::accept)?;
     let server = Arc::new(Server {
         gate: gate.clone().into(),
         pool: Arc::default(),

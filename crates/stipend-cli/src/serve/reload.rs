@@ -12,6 +12,8 @@ use tokio::signal::unix::Signal;
 
 use super::Server;
 use crate::config::Origin;
+use crate::connect;
+use crate::failure::Failure;
 use crate::gate::Gate;
 
 const POLL: Duration = Duration::from_millis(250);
@@ -75,21 +77,31 @@ impl Reloader {
             return self;
         }
         self.tried = text.clone();
-        match text.and_then(|text| self.origin.parse(&text).map_err(|failure| failure.to_string()))
+        if let Err(cause) =
+            text.and_then(|text| self.apply(&text).map_err(|failure| failure.to_string()))
         {
-            Ok(config) => {
-                for key in config.needs_restart(&self.first.config) {
-                    tracing::warn!("`{key}` has changed, and takes effect only after a restart");
-                }
-                config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-                let (old, rules) = (self.server.gate(), config.policy.rules().len());
-                self.server.gate.store(Gate::new(config, old.limiter.clone(), Some(&old)));
-                tracing::info!(rules, "reloaded the configuration");
-            }
-            Err(cause) => tracing::error!(
+            tracing::error!(
                 "the configuration was not reloaded, and the old one stays in force: {cause}"
-            ),
+            );
         }
         self
+    }
+
+    fn apply(&self, text: &str) -> Result<(), Failure> {
+        let old = self.server.gate();
+        let gate = Gate::new(self.origin.parse(text)?, old.limiter.clone(), Some(&old));
+        // A query with a mistake in it would make every user anonymous.
+        if gate.config.users.query != old.config.users.query {
+            let contact = tokio::runtime::Handle::current().block_on(connect::users(&gate));
+            contact.map_or(Ok(()), connect::Contact::accept)?;
+        }
+        for key in gate.config.needs_restart(&self.first.config) {
+            tracing::warn!("`{key}` has changed, and takes effect only after a restart");
+        }
+        gate.config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let rules = gate.policy().rules().len();
+        self.server.gate.store(gate);
+        tracing::info!(rules, "reloaded the configuration");
+        Ok(())
     }
 }

@@ -1,17 +1,19 @@
 //! Who a request's user is. Stipend only limits; the application still authenticates.
 
+mod database;
 mod list;
 mod token;
 
 use std::sync::Arc;
 
-use stipend::policy::{RateLimited, Request, User};
+use stipend::policy::{Policy, RateLimited, Request, User};
 use stipend::{Error, ErrorKind};
 
+pub use database::{DatabaseUsers, UserQuery};
 pub use list::UserList;
 pub use token::TokenPlace;
 
-use crate::config::UsersConfig;
+use crate::config::{Config, UsersConfig};
 
 pub enum Caller {
     /// The request has no token.
@@ -33,16 +35,26 @@ impl Caller {
 
 pub struct Users {
     config: UsersConfig,
+    policy: Arc<Policy>,
+    database: Option<Arc<DatabaseUsers>>,
 }
 
 impl Users {
     /// Caches and connections of `previous` are kept where their settings are unchanged.
-    pub fn new(config: &UsersConfig, _previous: Option<&Self>) -> Self {
-        Self { config: config.clone() }
+    pub fn new(config: &Config, previous: Option<&Self>) -> Self {
+        let database = config.users.query.as_ref().map(|query| {
+            let kept = previous.and_then(Self::database).filter(|old| old.source() == query);
+            kept.cloned().unwrap_or_else(|| DatabaseUsers::new(query.clone()))
+        });
+        Self { config: config.users.clone(), policy: config.policy.clone(), database }
+    }
+
+    pub fn database(&self) -> Option<&Arc<DatabaseUsers>> {
+        self.database.as_ref()
     }
 
     pub async fn identify(&self, request: &Request<'_>) -> Result<Caller, Error> {
-        self.holder(&token::find(&self.config.token_places, request)?).await
+        self.holder(&token::find(&self.config.token_places, request)?, request).await
     }
 
     /// The same, with one more token that was stated outside the request.
@@ -53,7 +65,7 @@ impl Users {
     ) -> Result<Caller, Error> {
         let mut tokens = token::find(&self.config.token_places, request)?;
         tokens.splice(..0, stated.map(|token| token.as_bytes().into()));
-        self.holder(&tokens).await
+        self.holder(&tokens, request).await
     }
 
     pub fn listed(&self, id: &str) -> Option<Arc<User>> {
@@ -61,14 +73,18 @@ impl Users {
     }
 
     /// Every token is tried, so that a junk one cannot hide a real one.
-    pub async fn holder(&self, tokens: &[impl AsRef<[u8]> + Sync]) -> Result<Caller, Error> {
+    async fn holder(
+        &self,
+        tokens: &[impl AsRef<[u8]> + Sync],
+        request: &Request<'_>,
+    ) -> Result<Caller, Error> {
         let Some(first) = tokens.first() else { return Ok(Caller::Guest) };
         if !self.config.has_source {
             return Ok(Caller::User(Arc::new(User::of_token(first.as_ref()))));
         }
         let mut holder: Option<Arc<User>> = None;
         for token in tokens {
-            match (&holder, self.look_up(token.as_ref()).await) {
+            match (&holder, self.look_up(token.as_ref(), request).await) {
                 (Some(known), Some(other)) if known.id() != other.id() => {
                     return Err(Error::new(
                         ErrorKind::Input,
@@ -82,7 +98,12 @@ impl Users {
         Ok(holder.map_or(Caller::Unknown, Caller::User))
     }
 
-    async fn look_up(&self, token: &[u8]) -> Option<Arc<User>> {
-        self.config.list.by_token(token).cloned()
+    async fn look_up(&self, token: &[u8], request: &Request<'_>) -> Option<Arc<User>> {
+        if let Some(user) = self.config.list.by_token(token) {
+            return Some(user.clone());
+        }
+        let client = || self.policy.client_address(request);
+        // Boxed, so that the future of every request without a database stays small.
+        Box::pin(self.database()?.look_up(token, self.config.cache, client)).await
     }
 }

@@ -1,8 +1,11 @@
 //! Black-box tests of the `stipend` binary.
 
 mod commands;
+mod database_init;
+mod database_users;
 mod identity;
 mod plans;
 mod proxy;
 mod reload;
+mod stores;
 mod support;

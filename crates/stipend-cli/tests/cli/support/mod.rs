@@ -1,6 +1,7 @@
 //! Starts the binary and an upstream on loopback, and talks to them.
 
 mod client;
+mod database;
 mod upstream;
 
 use std::fs;
@@ -11,6 +12,8 @@ use stipend_testkit::{Process, wait_until};
 use tempfile::TempDir;
 
 pub use client::{Call, Reply, connect, read_head};
+pub use database::sql;
+pub(crate) use database::test_on_databases;
 pub use upstream::Upstream;
 
 pub fn binary() -> Command {

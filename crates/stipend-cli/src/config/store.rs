@@ -1,0 +1,146 @@
+//! `[store]`
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::Deserialize;
+use stipend::policy::Policy;
+use stipend::store::{RedisStore, SqlStore};
+use stipend::{Limiter, LimiterBuilder, OnError};
+
+use super::mistake::Mistake;
+use super::value::{Parsed, Span, Text};
+use super::{rule, user_table};
+use crate::database::{DatabaseUrl, Engine};
+
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// A store that has not been reached yet.
+#[derive(Clone, Default)]
+pub enum StoreUrl {
+    #[default]
+    Memory,
+    Redis(RedisStore),
+    Sql(SqlStore, Engine),
+}
+
+impl FromStr for StoreUrl {
+    type Err = String;
+
+    /// No message repeats the URL, which may hold a password.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        match text.split(':').next().unwrap_or_default().to_ascii_lowercase().as_str() {
+            "memory" if text.len() == "memory".len() => Ok(Self::Memory),
+            "sqlite" | "postgres" | "postgresql" | "mysql" | "mariadb" => {
+                let DatabaseUrl { engine, text } = text.parse()?;
+                Ok(Self::Sql(SqlStore::new(&text).map_err(|cause| cause.to_string())?, engine))
+            }
+            scheme if scheme.starts_with("redis") => {
+                RedisStore::new(text).map(Self::Redis).map_err(|cause| cause.to_string())
+            }
+            _ => Err("a store is `memory`, or a URL that starts with `sqlite://`, `postgres://`, \
+                      `mysql://`, `redis://`, `rediss://`, `redis+cluster://` or `redis+sentinel://`"
+                .to_owned()),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Section {
+    pub(super) url: Option<Parsed<StoreUrl>>,
+    timeout: Option<Parsed<Span>>,
+    on_error: Option<Parsed<OnError>>,
+    max_keys: Option<usize>,
+    prefix: Option<Text>,
+    user_table: Option<user_table::Section>,
+}
+
+pub struct StoreConfig {
+    url: StoreUrl,
+    timeout: Option<Duration>,
+    on_error: OnError,
+    max_keys: Option<usize>,
+    /// Which rule lives in which of the application's tables, in words.
+    user_table: Option<String>,
+}
+
+impl Section {
+    pub(super) fn into_config(
+        self,
+        rules: &[rule::Section],
+        policy: &Policy,
+        has_users: bool,
+    ) -> Result<StoreConfig, Mistake> {
+        let timeout = self.timeout.map(|span| span.0.0);
+        if timeout.is_some_and(|timeout| timeout.is_zero() || timeout > MAX_TIMEOUT) {
+            let cause = "a time-out must be above 0 and at most 10 minutes, as in `250ms`";
+            return Err(Mistake::at("store.timeout", cause));
+        }
+        if self.max_keys == Some(0) {
+            return Err(Mistake::at("store.max_keys", "there must be room for at least one key"));
+        }
+        let mut url = self.url.map(|url| url.0).unwrap_or_default();
+        if let Some(prefix) = &self.prefix {
+            let StoreUrl::Redis(store) = url else {
+                return Err(Mistake::at("store.prefix", "only keys in Redis have a prefix"));
+            };
+            url = StoreUrl::Redis(
+                store.prefix(prefix).map_err(|cause| Mistake::at("store.prefix", cause))?,
+            );
+        }
+        let mut user_table = None;
+        if let Some(section) = &self.user_table {
+            let StoreUrl::Sql(store, engine) = url else {
+                let cause = "the user table is in a SQL database, which `store.url` must name";
+                return Err(Mistake::at("store.user_table", cause));
+            };
+            let (table, words) = section.table(rules, policy, has_users)?;
+            (url, user_table) = (StoreUrl::Sql(store.user_table(table), engine), Some(words));
+        }
+        let on_error = self.on_error.map(|on_error| on_error.0).unwrap_or_default();
+        Ok(StoreConfig { url, timeout, on_error, max_keys: self.max_keys, user_table })
+    }
+}
+
+impl StoreConfig {
+    /// It does no I/O.
+    pub fn limiter(&self) -> Limiter {
+        let mut builder = Limiter::builder().on_error(self.on_error);
+        builder = self.timeout.into_iter().fold(builder, LimiterBuilder::timeout);
+        builder = self.max_keys.into_iter().fold(builder, LimiterBuilder::max_keys);
+        match self.url.clone() {
+            StoreUrl::Memory => builder.build(),
+            StoreUrl::Redis(store) => builder.store(store).build(),
+            StoreUrl::Sql(store, _) => builder.store(store).build(),
+        }
+    }
+
+    /// The kind of store, such as `PostgreSQL`.
+    pub fn name(&self) -> &'static str {
+        match self.url {
+            StoreUrl::Memory => "memory",
+            StoreUrl::Redis(_) => "Redis",
+            StoreUrl::Sql(_, Engine::Sqlite) => "SQLite",
+            StoreUrl::Sql(_, Engine::Postgres) => "PostgreSQL",
+            StoreUrl::Sql(_, Engine::MySql) => "MySQL",
+        }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        !matches!(self.url, StoreUrl::Memory)
+    }
+
+    /// Where allowances live, and what happens without it.
+    pub fn describe(&self) -> String {
+        let failure = match self.on_error {
+            _ if !self.is_shared() => return "memory, for this process alone".to_owned(),
+            OnError::Allow => "requests pass uncounted",
+            OnError::Deny => "requests get 503",
+            _ => "each process counts alone",
+        };
+        let table = self.user_table.iter().map(|words| format!(", with {words}"));
+        format!("{}{}; while it is down, {failure}", self.name(), table.collect::<String>())
+    }
+}

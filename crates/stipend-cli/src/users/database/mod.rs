@@ -1,0 +1,202 @@
+//! Users from the application's database, behind a cache.
+//!
+//! Known tokens and new ones have separate caches, queues and connections, so a flood of invented
+//! tokens takes nothing from users who are known.
+
+mod budget;
+mod finder;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use moka::future::Cache;
+use moka::policy::EvictionPolicy;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use stipend::policy::{RateLimited, User};
+use stipend::{Error, ErrorKind};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+pub use finder::UserQuery;
+
+use budget::{Budget, Client};
+use finder::Finder;
+
+const MAX_KNOWN: u64 = 500_000;
+const MAX_UNKNOWN: u64 = 100_000;
+const MAX_TOKEN_BYTES: usize = 4_096;
+/// In each of the two queues.
+const MAX_WAITING: usize = 2_000;
+const CONNECTIONS: usize = 3;
+/// Then the last entry serves, and the lookup goes on in the background.
+const WAIT_FOR_KNOWN: Duration = Duration::from_millis(250);
+const WAIT_FOR_NEW: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// Tokens are kept only as their SHA-256.
+type TokenHash = [u8; 32];
+type Lookup = Shared<BoxFuture<'static, Option<Arc<User>>>>;
+
+pub struct DatabaseUsers {
+    finder: Finder,
+    /// Entries outlive their freshness, for when the database is down.
+    known: Cache<TokenHash, (Arc<User>, Instant)>,
+    unknown: Cache<TokenHash, Instant>,
+    refreshes: Queue,
+    first_lookups: Queue,
+    budget: Budget,
+    /// While the database is down, when it is next tried.
+    next_try: Mutex<Option<Instant>>,
+}
+
+struct Queue {
+    lookups: Mutex<HashMap<TokenHash, Lookup>>,
+    connections: Semaphore,
+}
+
+impl Queue {
+    fn new() -> Self {
+        Self { lookups: Mutex::default(), connections: Semaphore::new(CONNECTIONS) }
+    }
+}
+
+fn cache<V: Clone + Send + Sync + 'static>(capacity: u64) -> Cache<TokenHash, V> {
+    Cache::builder().max_capacity(capacity).eviction_policy(EvictionPolicy::lru()).build()
+}
+
+/// One token's lookup, on its way to the database.
+struct Errand {
+    token: String,
+    hash: TokenHash,
+    client: Client,
+    last: Option<Arc<User>>,
+    /// The one lookup that tries a database that is down.
+    is_probe: bool,
+}
+
+impl DatabaseUsers {
+    pub fn new(source: UserQuery) -> Arc<Self> {
+        Arc::new(Self {
+            finder: Finder::new(source),
+            known: cache(MAX_KNOWN),
+            unknown: cache(MAX_UNKNOWN),
+            refreshes: Queue::new(),
+            first_lookups: Queue::new(),
+            budget: Budget::new(),
+            next_try: Mutex::default(),
+        })
+    }
+
+    pub fn source(&self) -> &UserQuery {
+        &self.finder.source
+    }
+
+    /// Tries the query, and returns its columns in lower case.
+    pub async fn connect(&self) -> Result<Vec<String>, Error> {
+        let columns = self.finder.connect().await;
+        if let Some(error) = columns.as_ref().err().filter(|error| error.kind() != ErrorKind::Setup)
+        {
+            self.note_health(Some(error));
+        }
+        columns
+    }
+
+    /// `client` is asked only when the database is.
+    pub async fn look_up(
+        self: &Arc<Self>,
+        token: &[u8],
+        freshness: Duration,
+        client: impl FnOnce() -> Option<IpAddr>,
+    ) -> Option<Arc<User>> {
+        let is_possible = |token: &&str| token.len() <= MAX_TOKEN_BYTES && !token.contains('\0');
+        let token = str::from_utf8(token).ok().filter(is_possible)?;
+        let hash = Sha256::digest(token).into();
+        let (last, seen) = match self.known.get(&hash).await {
+            Some((user, seen)) => (Some(user), Some(seen)),
+            None => (None, self.unknown.get(&hash).await),
+        };
+        if seen.is_some_and(|seen| seen.elapsed() < freshness) {
+            return last;
+        }
+        let client = Client::at(client());
+        if last.is_none() && !self.budget.has_room(&client).await {
+            return None;
+        }
+        let is_probe = match &mut *self.next_try.lock() {
+            Some(next_try) if Instant::now() < *next_try => return last,
+            Some(next_try) => {
+                *next_try = Instant::now() + RETRY_PAUSE;
+                true
+            }
+            None => false,
+        };
+        let errand = Errand { token: token.to_owned(), hash, client, last: last.clone(), is_probe };
+        let Some(lookup) = self.join(errand) else { return last };
+        let wait = if last.is_some() || is_probe { WAIT_FOR_KNOWN } else { WAIT_FOR_NEW };
+        tokio::time::timeout(wait, lookup).await.unwrap_or(last)
+    }
+
+    fn queue(&self, errand: &Errand) -> &Queue {
+        if errand.last.is_some() { &self.refreshes } else { &self.first_lookups }
+    }
+
+    /// Simultaneous lookups of a token share one task, which a caller who leaves does not end.
+    fn join(self: &Arc<Self>, errand: Errand) -> Option<Lookup> {
+        let mut lookups = self.queue(&errand).lookups.lock();
+        let (users, hash) = (self.clone(), errand.hash);
+        if lookups.len() < MAX_WAITING && !lookups.contains_key(&hash) {
+            let task = tokio::spawn(async move {
+                let user = users.run(&errand).await;
+                users.queue(&errand).lookups.lock().remove(&hash);
+                user
+            });
+            lookups.insert(hash, task.map(|user| user.ok().flatten()).boxed().shared());
+        }
+        lookups.get(&hash).cloned()
+    }
+
+    async fn run(&self, errand: &Errand) -> Option<Arc<User>> {
+        let Errand { token, hash, client, last, is_probe } = errand;
+        let _connection = self.queue(errand).connections.acquire().await;
+        if self.next_try.lock().is_some() && !is_probe {
+            return last.clone();
+        }
+        let paid = if last.is_none() { Some(self.budget.pay(client)?) } else { None };
+        let found = self.finder.find(token).await;
+        self.note_health(found.as_ref().err());
+        match found {
+            Ok(Some(user)) => {
+                if let Some(paid) = paid {
+                    self.budget.refund(paid, &user.id()).await;
+                }
+                let user = Arc::new(user);
+                self.known.insert(*hash, (user.clone(), Instant::now())).await;
+                Some(user)
+            }
+            Ok(None) => {
+                self.unknown.insert(*hash, Instant::now()).await;
+                self.known.invalidate(hash).await;
+                None
+            }
+            Err(_) => last.clone(),
+        }
+    }
+
+    fn note_health(&self, failure: Option<&Error>) {
+        let next_try = failure.map(|_| Instant::now() + RETRY_PAUSE);
+        let was_down = std::mem::replace(&mut *self.next_try.lock(), next_try).is_some();
+        match failure {
+            Some(cause) if !was_down => tracing::error!(
+                cause = ?cause.to_string(),
+                "users.database is down; known users keep their last entry, and others are anonymous"
+            ),
+            None if was_down => tracing::info!("users.database is back"),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! `users.database`, `users.query` and `users.cache`.
+
+use std::time::Instant;
+use std::{fs, thread};
+
+use sha2::{Digest, Sha256};
+use stipend_testkit::{Database, Engine, wait_until};
+
+use crate::support::{Folder, Stipend, mistake, sql, test_on_databases};
+
+test_on_databases!(the_usual_column_types_are_read, changes_apply_and_an_outage_keeps_known_users);
+
+const UUID: &str = "0b9a1c52-7f3e-4d21-9c55-aa01bb02cc03";
+const GUEST: u64 = 900_000;
+
+fn config(database: &Database, query: &str, cache: &str, rule: &str) -> String {
+    format!(
+        "trusted_proxies = '127.0.0.1'\n\
+         [users]\ndatabase = '{}'\nquery = '''{query}'''\ncache = '{cache}'\n\
+         [[rule]]\nlimit = '1000/day'\nanonymous = '{GUEST}/day'\n{rule}",
+        database.url()
+    )
+}
+
+fn limit(server: &Stipend, token: &str) -> u64 {
+    server.get("/").bearer(token).send().quota().0
+}
+
+/// A first lookup that is slow leaves its request anonymous, and goes on.
+fn await_limit(server: &Stipend, token: &str, expected: u64) {
+    wait_until(&format!("{token} has a limit of {expected}"), || limit(server, token) == expected);
+}
+
+fn the_usual_column_types_are_read(database: Database) {
+    let bytes = format!("x'{}'", UUID.replace('-', ""));
+    let (uuid_type, uuid, plan_type, time_type) = match database.engine {
+        Engine::Sqlite => ("BLOB", bytes, "TEXT", "TEXT"),
+        Engine::Postgres => ("UUID", format!("'{UUID}'"), "CHAR(9)", "TIMESTAMPTZ"),
+        Engine::MariaDb => ("UUID", format!("'{UUID}'"), "ENUM('pro')", "TIMESTAMP NULL"),
+        Engine::MySql => ("BINARY(16)", bytes, "ENUM('pro')", "DATETIME"),
+    };
+    let hash = hex::encode(Sha256::digest("hashed"));
+    sql(
+        &database,
+        &format!(
+            "CREATE TABLE users (
+            id {uuid_type}, token VARCHAR(64), plan {plan_type}, small SMALLINT, big BIGINT,
+            exact DECIMAL(9, 2), rough DOUBLE PRECISION, words TEXT, born DATE, moment {time_type}
+        );
+        INSERT INTO users VALUES
+            ({uuid}, '{hash}', 'pro', 2, 3, 4, 5, '6', '2024-01-31', '2024-01-31 10:00:00')"
+        ),
+    );
+    let query = "SELECT * FROM users WHERE token = :token OR token = :token_sha256;";
+    let with_rule = |rule: &str| Stipend::start(&config(&database, query, "1h", rule));
+
+    await_limit(&with_rule("user_limit = '{small}{big}{exact}/day'"), "hashed", 234);
+    let server = with_rule("user_limit = '{rough}{words}/day'");
+    await_limit(&server, "hashed", 56);
+    for junk in ["other", "' OR ''='", "%00", "%FF", "%F0%9F%A6%80", "%5C"] {
+        let target = format!("/?access-token={}", junk.replace(' ', "+"));
+        assert_eq!(server.get(&target).send().quota().0, GUEST, "{junk}");
+    }
+    assert!(!server.log().contains("is down"), "{}", server.log());
+
+    for field in ["born", "moment"] {
+        let rule = format!("plans.pro = '7/month'\nperiod_start = '{{{field}}}'");
+        let server = with_rule(&rule);
+        await_limit(&server, "hashed", 7);
+        assert!(!server.log().contains("not valid"), "{}", server.log());
+    }
+
+    // A user's bad value is logged with their id, which shows how both were read.
+    let server = with_rule("user_limit = '{born}'");
+    await_limit(&server, "hashed", 1_000);
+    let log = server.log();
+    assert!(log.contains(UUID) && log.contains("2024-01-31") && !log.contains("hashed"), "{log}");
+
+    if matches!(database.engine, Engine::Postgres | Engine::MariaDb) {
+        let by_uuid = "SELECT id FROM users WHERE id = :token";
+        let server = Stipend::start(&config(&database, by_uuid, "1h", ""));
+        await_limit(&server, UUID, 1_000);
+        assert_eq!(limit(&server, "no-uuid"), GUEST);
+    }
+}
+
+const USERS: &str = "
+    CREATE TABLE users (id INT PRIMARY KEY, token VARCHAR(20), rate_limit INT);
+    INSERT INTO users VALUES (1, 'a', 5000), (2, 'b', NULL), (3, 'c', 3000), (4, 'c', 4000)";
+const QUERY: &str = "SELECT id, rate_limit FROM users WHERE token = :token";
+const RULE: &str = "user_limit = '{rate_limit}/day'";
+
+fn changes_apply_and_an_outage_keeps_known_users(mut database: Database) {
+    sql(&database, USERS);
+    let server = Stipend::start(&config(&database, QUERY, "50ms", RULE));
+    await_limit(&server, "a", 5_000);
+    await_limit(&server, "b", 1_000);
+    assert_eq!((limit(&server, "c"), limit(&server, "new")), (GUEST, GUEST));
+
+    sql(
+        &database,
+        "UPDATE users SET rate_limit = 6000; UPDATE users SET token = 'new' WHERE id = 2",
+    );
+    await_limit(&server, "a", 6_000);
+    await_limit(&server, "b", GUEST);
+    await_limit(&server, "new", 6_000);
+
+    match database.engine {
+        Engine::Sqlite => drop(sql(&database, "ALTER TABLE users RENAME TO away")),
+        _ => database.stop(),
+    }
+    wait_until("the outage is noticed", || {
+        assert_eq!((limit(&server, "a"), limit(&server, "b")), (6_000, GUEST));
+        server.log().contains("users.database is down")
+    });
+    assert_eq!(limit(&server, "a"), 6_000);
+    match database.engine {
+        Engine::Sqlite => drop(sql(&database, "ALTER TABLE away RENAME TO users")),
+        _ => database.resume(),
+    }
+    sql(&database, "UPDATE users SET rate_limit = 7000");
+    await_limit(&server, "a", 7_000);
+    assert!(!server.log().contains(Database::PASSWORD));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn lookups_are_shared_and_cached_and_a_flood_is_held_back() {
+    let database = Database::start(Engine::Postgres);
+    sql(&database, &format!("{USERS}; CREATE SEQUENCE lookups"));
+    let query = "SELECT id, rate_limit FROM (SELECT nextval('lookups'), pg_sleep(0.002)) counted
+        LEFT JOIN users ON token = :token";
+    let server = Stipend::start(&config(&database, query, "1h", RULE));
+    let lookups = || sql(&database, "SELECT last_value FROM lookups")[0].parse::<u64>().unwrap();
+    let crowd = |call: &(dyn Fn(usize) + Sync)| {
+        thread::scope(|scope| (0..20).for_each(|number| drop(scope.spawn(move || call(number)))));
+    };
+
+    let before = lookups();
+    crowd(&|_| ["a", "junk", "a", "junk"].iter().for_each(|token| _ = limit(&server, token)));
+    await_limit(&server, "a", 5_000);
+    assert_eq!(lookups() - before, 2, "one for the hit, and one for the miss");
+
+    let (before, start) = (lookups(), Instant::now());
+    crowd(&|caller| {
+        (0..100).for_each(|call| assert_eq!(limit(&server, &format!("x{caller}-{call}")), GUEST));
+        assert_eq!(limit(&server, "a"), 5_000, "a known user at the flood's own address");
+        let newcomer = server.get("/").bearer("b").header("X-Forwarded-For", "192.0.2.7");
+        assert_eq!(newcomer.send().quota().0, 1_000, "a new user at another address");
+    });
+    let (spent, seconds) = (lookups() - before, start.elapsed().as_secs() + 1);
+    assert!(spent <= 1 + 20 * (1 + seconds), "{spent} lookups in {seconds} s");
+}
+
+#[test]
+fn a_wrong_query_stops_start_up_and_is_not_reloaded() {
+    let database = Database::start(Engine::Sqlite);
+    sql(&database, USERS);
+    let with = |query: &str| config(&database, query, "1h", RULE);
+    for (query, expected) in [
+        ("SELECT id, quota FROM users WHERE token = :token", "quota"),
+        ("SELECT id FROM people WHERE token = :token", "people"),
+        ("SELECT rate_limit FROM users WHERE token = :token", "no column `id`"),
+    ] {
+        for command in [&["serve", "--listen", "127.0.0.1:0"][..], &["check", "--connect"]] {
+            let run = Folder::with_config(with(query)).run(command);
+            assert_eq!(run.status, Some(2));
+            assert!(
+                run.stderr.contains("users.") && run.stderr.contains(expected),
+                "{}",
+                run.stderr
+            );
+        }
+    }
+    let lacking = Folder::with_config(with("SELECT id FROM users WHERE token = :token"));
+    let said = lacking.run(&["check", "--connect"]).stdout;
+    assert!(said.contains("\"rate_limit\", which users.query does not return"), "{said}");
+
+    let server = Stipend::start(&with(QUERY));
+    fs::write(server.folder.config(), with(&QUERY.replace("users", "people"))).unwrap();
+    server.wait_for_log("was not reloaded", 1);
+    await_limit(&server, "a", 5_000);
+}
+
+#[test]
+fn mistakes_in_the_query_are_named() {
+    for (users, expected) in [
+        ("query = 'SELECT :token'", "users.database"),
+        ("database = 'sqlite://a.db'", "needs a query"),
+        ("database = 'redis://:hunter2@localhost'", "must start with"),
+        ("database = 'sqlite://a.db', query = \"SELECT ':token'\"", "without quotes"),
+        ("database = 'sqlite://a.db', query = 'SELECT :key'", "`:key` is not a parameter"),
+    ] {
+        let said = mistake(&format!("users = {{ {users} }}\nrule.limit = '1/s'"));
+        assert!(said.contains(expected) && !said.contains("hunter2"), "{users}: {said}");
+    }
+}
