@@ -60,6 +60,7 @@ fn meeting(found: &Match) -> String {
 
 pub fn source(source: Source) -> &'static str {
     match source {
+        Source::Override => "an override",
         Source::User => "the user's own limit",
         Source::Plan => "the plan's limit",
         Source::Anonymous => "the limit for anonymous callers",

@@ -28,6 +28,7 @@ mod charge;
 mod clock;
 mod decision;
 mod error;
+mod event;
 #[cfg(feature = "http")]
 pub mod http;
 mod key;
@@ -44,6 +45,7 @@ pub use charge::Charge;
 pub use clock::{Clock, ManualClock};
 pub use decision::{Allowance, Decision};
 pub use error::{BoxError, Error, ErrorKind, InvalidValue};
+pub use event::Event;
 pub use key::{Key, KeyKind};
 pub use limit::{Calendar, Limit, LimitKind, Limits, parse_duration};
 pub use limiter::{Limiter, LimiterBuilder, OnError, Receipt};

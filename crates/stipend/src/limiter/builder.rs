@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Inner, Limiter, OnError};
+use crate::event::Observer;
 use crate::store::Store;
 use crate::store::application::ApplicationStore;
 use crate::store::memory::MemoryStore;
 use crate::store::records::MemoryRecords;
 use crate::store::shared::SharedStore;
-use crate::{AllowanceStorage, Clock};
+use crate::{AllowanceStorage, Clock, Event};
 
 /// Builds a [`Limiter`].
 #[must_use]
@@ -20,6 +21,7 @@ pub struct LimiterBuilder {
     max_keys: usize,
     timeout: Duration,
     on_error: OnError,
+    observer: Observer,
 }
 
 impl Default for LimiterBuilder {
@@ -30,6 +32,7 @@ impl Default for LimiterBuilder {
             max_keys: 10_000_000,
             timeout: Duration::from_millis(250),
             on_error: OnError::Local,
+            observer: Observer::default(),
         }
     }
 }
@@ -71,18 +74,28 @@ impl LimiterBuilder {
         self
     }
 
+    /// Calls `observe` with each [`Event`], on the thread where it happens. Requests wait for it,
+    /// so it should count or queue, and never block.
+    pub fn on_event(mut self, observe: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        self.observer = Observer::new(observe);
+        self
+    }
+
     /// Builds the limiter. It does no I/O; see [`Limiter::connect`].
     pub fn build(self) -> Limiter {
         let clock = self.clock.unwrap_or_default();
         let records = self.store.as_ref().and_then(|store| store.records());
         Limiter(Arc::new(Inner {
             memory: MemoryStore::new(self.max_keys, clock.clone()),
-            shared: self.store.map(|store| SharedStore::new(store, self.timeout, clock.clone())),
+            shared: self.store.map(|store| {
+                SharedStore::new(store, self.timeout, clock.clone(), self.observer.clone())
+            }),
             records: records.unwrap_or_else(|| Arc::new(MemoryRecords::new(clock.clone()))),
             clock,
             on_error: self.on_error,
             waiting_room: Default::default(),
             key_errors: Default::default(),
+            observer: self.observer,
         }))
     }
 }

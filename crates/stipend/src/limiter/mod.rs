@@ -14,6 +14,7 @@ pub use fallback::OnError;
 pub use receipt::Receipt;
 
 use crate::arithmetic::Operation;
+use crate::event::Observer;
 use crate::limit::MAX_COUNT;
 use crate::store::memory::MemoryStore;
 use crate::store::records::Records;
@@ -63,6 +64,11 @@ struct Inner {
     on_error: OnError,
     waiting_room: WaitingRoom,
     key_errors: Throttle,
+    #[cfg_attr(
+        not(feature = "http"),
+        expect(dead_code, reason = "policies alone tell of decisions")
+    )]
+    observer: Observer,
 }
 
 impl Limiter {
@@ -146,8 +152,20 @@ impl Limiter {
         &self.0.records
     }
 
+    /// What happens while the store is down, to charges that do not say.
+    pub fn on_error(&self) -> OnError {
+        self.0.on_error
+    }
+
+    #[cfg(feature = "http")]
     #[inline]
-    pub(crate) fn is_shared(&self) -> bool {
+    pub(crate) fn tell(&self, event: crate::Event<'_>) {
+        self.0.observer.tell(event);
+    }
+
+    /// Whether allowances are kept in a store, rather than in this process's memory.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
         self.0.shared.is_some()
     }
 

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Match, Outcome};
 use crate::arithmetic::Operation;
-use crate::{Charge, Decision, Error, Limiter};
+use crate::{Charge, Decision, Error, Event, Limiter};
 
 /// The rules that one request met. It borrows nothing, so it can outlive the request.
 #[derive(Clone, Debug, Default)]
@@ -31,7 +31,9 @@ impl Bill {
         if self.is_immediate(limiter) {
             return self.take_now(limiter);
         }
-        Box::pin(self.decide(limiter, Operation::Take)).await
+        let decided = Box::pin(self.decide(limiter, Operation::Take)).await;
+        limiter.tell(decided.as_ref().map_or_else(Event::Undecided, Event::Decided));
+        decided
     }
 
     /// Charges from memory without a future, and never waits. With a shared store it is an error.
@@ -42,7 +44,9 @@ impl Bill {
             .shadows_after(&decision)
             .map(|found| Some(limiter.take_in_memory(&charges([found]))));
         let shadows = shadows.collect();
-        Ok(Outcome::new(self, decision, shadows).logging_shadows())
+        let outcome = Outcome::new(self, decision, shadows).logging_shadows();
+        limiter.tell(Event::Decided(&outcome));
+        Ok(outcome)
     }
 
     /// Says what [`take`](Self::take) would, and deducts nothing.

@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use http::HeaderName;
 
-use crate::InvalidValue;
 use crate::error::invalid;
+use crate::{InvalidValue, KeyKind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum By {
@@ -20,6 +20,15 @@ pub(super) enum By {
 }
 
 impl By {
+    pub(super) fn kind(parts: &[Self]) -> KeyKind {
+        match parts {
+            [Self::User] => KeyKind::User,
+            [Self::Address] => KeyKind::Address,
+            [Self::Global] => KeyKind::Global,
+            _ => KeyKind::Group,
+        }
+    }
+
     pub(super) fn needs_user(&self) -> bool {
         matches!(self, Self::User | Self::Field(_))
     }

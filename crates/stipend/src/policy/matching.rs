@@ -15,7 +15,7 @@ use crate::key::digest;
 use crate::{Calendar, Charge, Error, ErrorKind, Key, KeyKind, Limit, Limits};
 
 /// The key that all clients share when their address is not known.
-const UNKNOWN_ADDRESS: &str = "unknown";
+pub(super) const UNKNOWN_ADDRESS: &str = "unknown";
 
 /// A longer id is replaced by its digest.
 const MAX_ID: usize = 256;
@@ -39,6 +39,8 @@ pub struct Match {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Source {
+    /// An override, set for this key alone.
+    Override,
     /// The user's own: their fields, or their `rate_limit` method.
     User,
     /// The user's plan.
@@ -80,7 +82,15 @@ impl Match {
         self.limits.iter().map(|&limit| self.charge(limit))
     }
 
-    fn charge(&self, limit: Limit) -> Charge<'_> {
+    /// A guest is counted by address, whatever the rule counts by.
+    pub(super) fn counted_by(&self) -> &[By] {
+        static ADDRESS: [By; 1] = [By::Address];
+        if self.kind == KeyKind::Address { &ADDRESS } else { &self.rule.by }
+    }
+
+    /// The charge that this key would have under `limit`.
+    #[doc(hidden)]
+    pub fn charge(&self, limit: Limit) -> Charge<'_> {
         let rule = &self.rule;
         let named =
             Charge::new(&self.id, limit).key_kind(self.kind).rule(&rule.name).action(&self.action);
@@ -106,6 +116,10 @@ impl<'a> Facts<'a> {
         Self { policy, request, spellings, client: OnceCell::new() }
     }
 
+    pub(super) fn on_any_route(policy: &'a Policy, request: &'a Request<'a>) -> Self {
+        Self { policy, request, spellings: None, client: OnceCell::new() }
+    }
+
     pub(super) fn meet(&self, rule: &Arc<Rule>) -> Result<Option<Match>, Error> {
         let is_exempt = || {
             !rule.exempt.list().is_empty()
@@ -114,7 +128,7 @@ impl<'a> Facts<'a> {
         if self.spellings.as_ref().is_some_and(|spellings| !rule.covers(spellings)) || is_exempt() {
             return Ok(None);
         }
-        let ((kind, id), (limits, source)) = match self.key(rule)? {
+        let (key, limits) = match self.key(rule)? {
             Some(key) => (key, self.limits(rule)),
             None => {
                 let (limits, source) = self.guest_limits(rule);
@@ -127,21 +141,35 @@ impl<'a> Facts<'a> {
                 ((KeyKind::Address, id), (limits, source))
             }
         };
+        Ok(Some(self.found(rule, key, limits)))
+    }
+
+    #[inline]
+    pub(super) fn found(
+        &self,
+        rule: &Arc<Rule>,
+        (kind, id): (KeyKind, CompactString),
+        (limits, source): (Limits, Source),
+    ) -> Match {
         let asked =
             self.request.user.filter(|_| matches!(rule.user_limit, Some(UserLimit::Stated)));
         let route_cost =
             || self.spellings.as_ref().map_or(rule.cost, |spellings| rule.cost_of(spellings));
-        Ok(Some(Match {
+        let mut found = Match {
             rule: rule.clone(),
             kind,
-            id: if id.len() > MAX_ID { format_compact!("#{}", digest(id.as_bytes())) } else { id },
+            id: bounded(id),
             action: asked.and_then(|user| user.action(self.request)).unwrap_or_default().into(),
             limits,
             source,
             cost: self.request.cost.unwrap_or_else(route_cost),
             is_estimate: rule.settle.is_some() || !rule.refund.is_empty(),
             calendar: self.calendar(rule),
-        }))
+        };
+        if let Some(limits) = self.request.overrides.and_then(|all| all.limits(&found)) {
+            (found.limits, found.source) = (limits.clone(), Source::Override);
+        }
+        found
     }
 
     fn client(&self) -> Option<IpAddr> {
@@ -162,22 +190,16 @@ impl<'a> Facts<'a> {
     }
 
     /// `None` if the request lacks a part of the key.
-    fn key(&self, rule: &Rule) -> Result<Option<(KeyKind, CompactString)>, Error> {
+    pub(super) fn key(&self, rule: &Rule) -> Result<Option<(KeyKind, CompactString)>, Error> {
         if let [by] = &rule.by[..] {
-            let kind = match by {
-                By::User => KeyKind::User,
-                By::Address => KeyKind::Address,
-                By::Global => KeyKind::Global,
-                _ => KeyKind::Group,
-            };
-            return Ok(self.key_part(by)?.map(|id| (kind, id)));
+            return Ok(self.key_part(by)?.map(|id| (By::kind(&rule.by), id)));
         }
         let mut parts = Vec::with_capacity(rule.by.len());
         for by in &rule.by {
             let Some(part) = self.key_part(by)? else { return Ok(None) };
-            parts.push(part.replace('\\', r"\\").replace(',', r"\,"));
+            parts.push(part);
         }
-        Ok(Some((KeyKind::Group, parts.join(",").into())))
+        Ok(Some((KeyKind::Group, joined(&parts))))
     }
 
     fn key_part(&self, by: &By) -> Result<Option<CompactString>, Error> {
@@ -202,7 +224,7 @@ impl<'a> Facts<'a> {
         })
     }
 
-    fn limits(&self, rule: &Rule) -> (Limits, Source) {
+    pub(super) fn limits(&self, rule: &Rule) -> (Limits, Source) {
         let default = || (rule.own_limits().clone(), Source::Default);
         let Some(user) = self.request.user else { return default() };
         let own = rule.user_limit.as_ref().and_then(|limit| match limit {
@@ -226,7 +248,7 @@ impl<'a> Facts<'a> {
         plan.map_or_else(default, |(_, limits)| (limits.clone(), Source::Plan))
     }
 
-    fn guest_limits(&self, rule: &Rule) -> (Limits, Source) {
+    pub(super) fn guest_limits(&self, rule: &Rule) -> (Limits, Source) {
         let may_be_user = self.request.has_unknown_token && rule.by.iter().any(By::needs_user);
         match &rule.anonymous {
             Some(limits) if !(limits.is_empty() && may_be_user) => {
@@ -250,6 +272,16 @@ impl<'a> Facts<'a> {
         };
         calendar.inspect_err(report).ok()
     }
+}
+
+pub(super) fn bounded(id: CompactString) -> CompactString {
+    if id.len() > MAX_ID { format_compact!("#{}", digest(id.as_bytes())) } else { id }
+}
+
+/// The id of a key with several parts.
+pub(super) fn joined(parts: &[CompactString]) -> CompactString {
+    let escaped = parts.iter().map(|part| part.replace('\\', r"\\").replace(',', r"\,"));
+    escaped.collect::<Vec<_>>().join(",").into()
 }
 
 /// The digest of a header's or a parameter's value, which may well be a token.

@@ -21,12 +21,15 @@ mod by;
 mod contradiction;
 mod matching;
 mod outcome;
+mod overrides;
 mod request;
 mod route;
 mod rule;
 mod rule_builder;
 mod spelling;
+mod standing;
 mod statuses;
+mod subject;
 mod template;
 mod user;
 
@@ -36,9 +39,13 @@ use std::sync::{Arc, Once};
 pub use bill::Bill;
 pub use matching::{Match, Source};
 pub use outcome::Outcome;
+#[doc(hidden)]
+pub use overrides::Overrides;
 pub use request::Request;
 pub use rule::Rule;
 pub use rule_builder::{RuleBuilder, SettingError};
+#[doc(hidden)]
+pub use subject::Subject;
 pub use user::{RateLimited, User};
 
 use crate::error::invalid;

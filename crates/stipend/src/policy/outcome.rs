@@ -93,6 +93,22 @@ impl Outcome {
         Allowance::tightest(self.allowances(), |(_, allowance)| allowance)
     }
 
+    /// Each rule that refused and each shadow rule that would have, with the allowance that has
+    /// the longest wait.
+    pub fn refusals(&self) -> impl Iterator<Item = (&Match, Allowance)> {
+        let refused = self.decisions().filter(|(_, decision)| !decision.allowed);
+        refused.flat_map(|(matches, decision)| {
+            let mut next = 0;
+            matches.iter().filter_map(move |found| {
+                let own = next..next + found.limits().len();
+                next = own.end;
+                let refusing = (decision.allowances.iter())
+                    .filter(|allowance| allowance.refused() && own.contains(&allowance.charge));
+                Some((found, *Allowance::tightest(refusing, |allowance| allowance)?))
+            })
+        })
+    }
+
     /// What each shadow rule would have decided.
     pub fn shadows(&self) -> impl Iterator<Item = (&Match, &Decision)> {
         let decisions = self.0.bill.shadow.iter().zip(&self.0.shadows);

@@ -10,7 +10,7 @@ use http::header::{
 };
 use http::{Extensions, HeaderMap, HeaderValue};
 
-use super::RateLimited;
+use super::{Overrides, RateLimited};
 
 static NO_HEADERS: LazyLock<HeaderMap> = LazyLock::new(HeaderMap::new);
 
@@ -34,6 +34,7 @@ pub struct Request<'a> {
     pub(super) user: Option<&'a dyn RateLimited>,
     pub(super) has_unknown_token: bool,
     pub(super) cost: Option<u64>,
+    pub(super) overrides: Option<&'a Overrides>,
 }
 
 impl<'a> Request<'a> {
@@ -54,6 +55,7 @@ impl<'a> Request<'a> {
             user: None,
             has_unknown_token: false,
             cost: None,
+            overrides: None,
         }
     }
 
@@ -114,6 +116,17 @@ impl<'a> Request<'a> {
     /// States the cost, in place of every rule's own.
     pub fn with_cost(self, cost: u64) -> Self {
         Self { cost: Some(cost), ..self }
+    }
+
+    /// Lets these limits come before the user's own, their plan's and the rule's.
+    #[doc(hidden)]
+    pub fn with_overrides(self, overrides: &'a Overrides) -> Self {
+        Self { overrides: Some(overrides), ..self }
+    }
+
+    /// The authenticated user.
+    pub fn user(&self) -> Option<&'a dyn RateLimited> {
+        self.user
     }
 
     /// The method, as it was sent.

@@ -79,6 +79,11 @@ impl Rule {
         self.shadow
     }
 
+    /// What happens while the store is down, if that is not the limiter's to say.
+    pub fn on_error(&self) -> Option<OnError> {
+        self.on_error
+    }
+
     /// Every limit that is written in the rule: its own, its plans' and its guests'.
     pub fn limits(&self) -> impl Iterator<Item = Limit> {
         let plans = self.plans.iter().map(|(_, limits)| limits);

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use super::SharedStore;
 use crate::charge::OwnedCharge;
 use crate::store::batch::Batch;
-use crate::{Charge, Error, ErrorKind};
+use crate::{Charge, Error, ErrorKind, Event};
 
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
 
@@ -41,6 +41,7 @@ impl SharedStore {
         let Ok(runtime) = self.lanes.runtime() else { return };
         let server = self.store.server(lane);
         if self.health.0.write().insert(server, cause.clone()).is_none() {
+            self.observer.tell(Event::StoreDown(cause));
             let cause = format!("{cause:#}");
             tracing::error!(?cause, "the store is down; decisions follow on_error");
             let probe = Probe { shared: Arc::downgrade(self), server };
@@ -69,7 +70,10 @@ impl Probe {
                 Err(cause) if cause.kind() != ErrorKind::Busy => {
                     shared.health.0.write().insert(self.server, cause);
                 }
-                _ => return tracing::info!("the store is back; counting is exact again"),
+                _ => {
+                    shared.observer.tell(Event::StoreBack);
+                    return tracing::info!("the store is back; counting is exact again");
+                }
             }
         }
     }

@@ -12,7 +12,8 @@ use std::time::Duration;
 use super::batch::Call;
 use super::{Batch, Store};
 use crate::arithmetic::Operation;
-use crate::{Charge, Clock, Decision, Error, ErrorKind};
+use crate::event::Observer;
+use crate::{Charge, Clock, Decision, Error, ErrorKind, Event};
 use health::Health;
 use lanes::{Answer, Lanes};
 use refusals::Refusals;
@@ -27,6 +28,7 @@ pub(crate) struct SharedStore {
     lanes: Lanes,
     health: Health,
     refusals: Refusals,
+    observer: Observer,
 }
 
 /// A call that has been sent or queued. Dropping it does not withdraw a settlement.
@@ -48,9 +50,14 @@ impl Submitted {
 }
 
 impl SharedStore {
-    pub(crate) fn new(store: Box<dyn Store>, timeout: Duration, clock: Clock) -> Arc<Self> {
+    pub(crate) fn new(
+        store: Box<dyn Store>,
+        timeout: Duration,
+        clock: Clock,
+        observer: Observer,
+    ) -> Arc<Self> {
         let (lanes, health, refusals) = Default::default();
-        Arc::new(Self { store, timeout, clock, lanes, health, refusals })
+        Arc::new(Self { store, timeout, clock, lanes, health, refusals, observer })
     }
 
     pub(crate) async fn connect(self: &Arc<Self>) -> Result<(), Error> {
@@ -100,7 +107,11 @@ impl SharedStore {
     /// Sends one batch. A batch that timed out may have been applied, so it is never repeated.
     async fn transact(&self, batch: &mut Batch) -> Result<(), Error> {
         batch.timeout = self.timeout;
-        within(self.timeout, self.store.transact(batch)).await
+        let began = tokio::time::Instant::now();
+        let done = within(self.timeout, self.store.transact(batch)).await;
+        self.observer
+            .tell(Event::StoreCall { elapsed: began.elapsed(), error: done.as_ref().err() });
+        done
     }
 }
 
