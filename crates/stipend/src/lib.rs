@@ -21,6 +21,8 @@
 //! |---|---|
 //! | `axum`, `tower` | `http::RateLimit`, a layer that limits each authenticated user |
 //! | `sqlite`, `postgres`, `mysql` | `store::SqlStore`, in Stipend's tables or the application's user table |
+//! | `redis` | `store::RedisStore`, for Redis or Valkey: one server, Sentinel or Cluster |
+//! | `conformance` | `store::conformance`, the tests that a store of your own must pass |
 //! | `http` | `policy`, which turns requests into charges, and the wording of responses |
 
 mod arithmetic;

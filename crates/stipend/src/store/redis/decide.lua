@@ -118,7 +118,7 @@ local function bucket()
       if charge.amount >= 0 or now <= charge.mark then whole = whole + charge.amount end
       if whole < 0 then
         whole, part = 0, 0
-      elseif whole >= MAX_SPENT then
+      elseif whole >= MAX_SPENT and charge.amount >= 0 then
         whole, part = MAX_SPENT, 0
       end
       state.whole, state.part, state.rate = whole, part, charge.count
