@@ -1,5 +1,7 @@
 //! What the benchmarks share: alternating rounds, and their report.
 
+pub mod access_log;
+
 use std::fmt;
 
 /// Ours against a peer, over several rounds of one run.

@@ -5,7 +5,7 @@ use stipend::http::whole_seconds;
 use stipend::policy::Outcome;
 
 /// The figures are those of the `X-Rate-Limit-*` headers, and null where no limit applied.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct DecisionJson<'a> {
     pub allowed: bool,
     pub rule: Option<&'a str>,

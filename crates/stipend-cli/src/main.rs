@@ -8,6 +8,7 @@ mod decision_json;
 mod failure;
 mod gate;
 mod proxy;
+mod replay;
 mod report;
 mod request_json;
 mod serve;

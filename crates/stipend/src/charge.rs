@@ -112,6 +112,12 @@ impl<'a> Charge<'a> {
         self
     }
 
+    /// The same charge under another limit.
+    pub fn with_limit(mut self, limit: Limit) -> Self {
+        self.terms.limit = limit;
+        self
+    }
+
     /// Whose allowance this is taken from.
     pub fn key(&self) -> Key<'a> {
         self.key

@@ -2,6 +2,7 @@
 
 mod check;
 mod init;
+mod replay;
 mod serve;
 
 use clap::Parser;
@@ -18,6 +19,8 @@ pub enum Command {
     Init(init::Init),
     /// Validate a configuration file, and say what a request would meet
     Check(check::Check),
+    /// Try limits on access logs, and report who would have been refused
+    Replay(replay::Replay),
 }
 
 const EXIT_STATUS: &str =
@@ -29,6 +32,7 @@ impl Command {
             Self::Serve(command) => command.run(),
             Self::Init(command) => command.run(),
             Self::Check(command) => command.run(),
+            Self::Replay(command) => command.run(),
         }
     }
 }

@@ -19,11 +19,18 @@ pub(super) struct Document<'t> {
 
 impl<'t> Document<'t> {
     /// Parses the text, and fills in environment variables.
-    pub(super) fn parse(name: &'t str, text: &'t str) -> Result<Self, Failure> {
+    ///
+    /// What `trim` removes before that is neither checked nor needs its variables.
+    pub(super) fn parse(
+        name: &'t str,
+        text: &'t str,
+        trim: impl FnOnce(&mut DeTable<'t>),
+    ) -> Result<Self, Failure> {
         let text = text.trim_start_matches('\u{feff}');
         let mut document = Self { name, text, root: Spanned::new(0..0, DeTable::new()) };
         let mut root = DeTable::parse(text)
             .map_err(|error| document.failure(error.span(), error.message()))?;
+        trim(root.get_mut());
         for (_, value) in root.get_mut().iter_mut() {
             expand_all(value).map_err(|(span, cause)| document.failure(Some(span), &cause))?;
         }
@@ -107,7 +114,7 @@ fn expand_all(value: &mut Spanned<DeValue<'_>>) -> Result<(), (Range<usize>, Str
 }
 
 /// `$${` stands for a literal `${`.
-fn expand(mut rest: &str) -> Result<String, String> {
+pub(super) fn expand(mut rest: &str) -> Result<String, String> {
     let mut text = String::new();
     while let Some((before, after)) = rest.split_once("${") {
         text.push_str(before);

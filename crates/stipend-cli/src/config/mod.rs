@@ -7,6 +7,7 @@ mod address;
 mod document;
 mod flags;
 mod mistake;
+mod offline;
 mod origin;
 mod response;
 mod rule;
@@ -27,6 +28,7 @@ use stipend::policy::Policy;
 
 pub use address::{Listen, UpstreamUrl};
 pub use flags::{Flags, RuleFlags};
+pub use offline::{Offline, Omissions, UserLookup};
 pub use origin::{DEFAULT_FILE, Origin};
 pub use store::{StoreConfig, StoreUrl};
 pub use users::UsersConfig;

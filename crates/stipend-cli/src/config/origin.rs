@@ -61,9 +61,17 @@ impl Origin {
     }
 
     pub fn parse(&self, text: &str) -> Result<Config, Failure> {
+        self.parse_trimmed(text, |_| {})
+    }
+
+    pub(super) fn parse_trimmed(
+        &self,
+        text: &str,
+        trim: impl FnOnce(&mut toml::de::DeTable<'_>),
+    ) -> Result<Config, Failure> {
         let name =
             self.path.as_ref().map_or("the flags".to_owned(), |path| path.display().to_string());
-        let document = Document::parse(&name, text)?;
+        let document = Document::parse(&name, text, trim)?;
         let mut file: File = document.read()?;
         self.flags.apply(&mut file)?;
         file.into_config(&document.read()?).map_err(|mistake| document.locate(&mistake))

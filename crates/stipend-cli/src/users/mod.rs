@@ -68,6 +68,17 @@ impl Users {
         self.holder(&tokens, request).await
     }
 
+    /// Asks the database about a request's tokens ahead of [`identify_with`](Self::identify_with),
+    /// for a caller who would rather wait, or fail, than take a user for a guest.
+    pub async fn learn(&self, request: &Request<'_>, stated: Option<&str>) -> Result<(), Error> {
+        let Some(database) = self.database() else { return Ok(()) };
+        let tokens = token::find(&self.config.token_places, request)?;
+        for token in tokens.iter().map(|token| &**token).chain(stated.map(str::as_bytes)) {
+            database.learn(token).await?;
+        }
+        Ok(())
+    }
+
     pub fn listed(&self, id: &str) -> Option<Arc<User>> {
         self.config.list.by_id(id).cloned()
     }

@@ -7,5 +7,6 @@ mod identity;
 mod plans;
 mod proxy;
 mod reload;
+mod replay;
 mod stores;
 mod support;

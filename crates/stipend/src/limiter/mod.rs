@@ -22,6 +22,8 @@ use crate::store::shared::SharedStore;
 use crate::throttle::Throttle;
 use crate::{Charge, Clock, Decision, Error, ErrorKind};
 use wait::WaitingRoom;
+#[cfg(feature = "http")]
+pub(crate) use wait::pause;
 
 const MAX_CHARGES: usize = 256;
 

@@ -95,7 +95,7 @@ impl Drop for Ticket<'_> {
 
 /// How long to pause before the next try, and for which charge. `None` if the decision is final:
 /// an admission, or a refusal by a charge that will not wait that long.
-fn pause(
+pub(crate) fn pause(
     decision: &Decision,
     charges: &[Charge<'_>],
     waited: Duration,

@@ -24,6 +24,12 @@ impl Bill {
         self.enforced.iter().chain(&self.shadow)
     }
 
+    /// Leaves out the rules for which `keep` is false.
+    pub fn retain(&mut self, mut keep: impl FnMut(&Match) -> bool) {
+        self.enforced.retain(|found| keep(found));
+        self.shadow.retain(keep);
+    }
+
     /// Charges every enforced rule or none, waiting where a rule says so.
     ///
     /// Each shadow rule is then charged by itself, if the request was admitted.

@@ -19,6 +19,7 @@ mod address;
 mod bill;
 mod by;
 mod contradiction;
+mod fact;
 mod matching;
 mod outcome;
 mod overrides;
@@ -37,6 +38,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Once};
 
 pub use bill::Bill;
+pub use fact::Fact;
 pub use matching::{Match, Source};
 pub use outcome::Outcome;
 #[doc(hidden)]
@@ -90,6 +92,11 @@ impl Policy {
     /// `X-Forwarded-For` that is not one of them.
     pub fn client_address(&self, request: &Request<'_>) -> Option<IpAddr> {
         address::client(request, &self.trusted_proxies)
+    }
+
+    /// The id under which rules count the client: its address, or for IPv6 its network.
+    pub fn client_id(&self, request: &Request<'_>) -> Option<String> {
+        Some(address::key_id(self.client_address(request)?, self.ipv6_prefix).into())
     }
 
     /// Finds the rules that a request meets, with their keys, limits and costs. It charges nothing.

@@ -122,6 +122,16 @@ impl Outcome {
         self.settle_rules(|rule| rule.settle.as_ref().map(|_| true_cost)).await
     }
 
+    /// For a refusal by [`Bill::take_now`]: how long [`Bill::take`] would pause before its next
+    /// try, having `waited` so far, and in which rule's line. `None` if the decision is final.
+    #[doc(hidden)]
+    pub fn pause(&self, waited: std::time::Duration) -> Option<(std::time::Duration, &Match)> {
+        let Decided { bill, decision, .. } = &*self.0;
+        let charges = super::bill::charges(&bill.enforced);
+        let (pause, position) = crate::limiter::pause(decision, &charges, waited)?;
+        Some((pause, owner(&bill.enforced, position)?))
+    }
+
     /// Whether [`settle_by_response`](Self::settle_by_response) might do anything.
     pub fn has_estimates(&self) -> bool {
         self.decisions().any(|(_, decision)| decision.receipt().is_some())

@@ -14,7 +14,7 @@ use super::{Overrides, RateLimited};
 
 static NO_HEADERS: LazyLock<HeaderMap> = LazyLock::new(HeaderMap::new);
 
-const OVERRIDE_HEADERS: [&str; 3] =
+pub(super) const OVERRIDE_HEADERS: [&str; 3] =
     ["x-http-method-override", "x-http-method", "x-method-override"];
 
 /// What a [`Policy`](super::Policy) and a [`RateLimited`] user may know about a request.

@@ -84,6 +84,11 @@ impl Rule {
         self.on_error
     }
 
+    /// How long the rule holds a request rather than refuse it.
+    pub fn wait(&self) -> Duration {
+        self.wait
+    }
+
     /// Every limit that is written in the rule: its own, its plans' and its guests'.
     pub fn limits(&self) -> impl Iterator<Item = Limit> {
         let plans = self.plans.iter().map(|(_, limits)| limits);
@@ -190,7 +195,7 @@ impl Rule {
     }
 
     /// What a response says that its request cost. `None` leaves the estimate.
-    pub(super) fn true_cost(&self, status: StatusCode, headers: &HeaderMap) -> Option<u64> {
+    pub fn true_cost(&self, status: StatusCode, headers: &HeaderMap) -> Option<u64> {
         if self.refund.iter().any(|statuses| statuses.contains(status)) {
             return Some(0);
         }

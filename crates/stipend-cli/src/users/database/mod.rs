@@ -69,6 +69,12 @@ fn cache<V: Clone + Send + Sync + 'static>(capacity: u64) -> Cache<TokenHash, V>
     Cache::builder().max_capacity(capacity).eviction_policy(EvictionPolicy::lru()).build()
 }
 
+/// The token as text, if a database could hold it.
+fn possible(token: &[u8]) -> Option<&str> {
+    let is_possible = |token: &&str| token.len() <= MAX_TOKEN_BYTES && !token.contains('\0');
+    str::from_utf8(token).ok().filter(is_possible)
+}
+
 /// One token's lookup, on its way to the database.
 struct Errand {
     token: String,
@@ -113,8 +119,7 @@ impl DatabaseUsers {
         freshness: Duration,
         client: impl FnOnce() -> Option<IpAddr>,
     ) -> Option<Arc<User>> {
-        let is_possible = |token: &&str| token.len() <= MAX_TOKEN_BYTES && !token.contains('\0');
-        let token = str::from_utf8(token).ok().filter(is_possible)?;
+        let token = possible(token)?;
         let hash = Sha256::digest(token).into();
         let (last, seen) = match self.known.get(&hash).await {
             Some((user, seen)) => (Some(user), Some(seen)),
@@ -139,6 +144,19 @@ impl DatabaseUsers {
         let Some(lookup) = self.join(errand) else { return last };
         let wait = if last.is_some() || is_probe { WAIT_FOR_KNOWN } else { WAIT_FOR_NEW };
         tokio::time::timeout(wait, lookup).await.unwrap_or(last)
+    }
+
+    /// Puts a token into the cache unless it is there, with no budget and no fallback.
+    pub async fn learn(&self, token: &[u8]) -> Result<(), Error> {
+        let hash = Sha256::digest(token).into();
+        let is_new = !self.known.contains_key(&hash) && !self.unknown.contains_key(&hash);
+        if let Some(token) = possible(token).filter(|_| is_new) {
+            match self.finder.find(token).await? {
+                Some(user) => self.known.insert(hash, (Arc::new(user), Instant::now())).await,
+                None => self.unknown.insert(hash, Instant::now()).await,
+            }
+        }
+        Ok(())
     }
 
     fn queue(&self, errand: &Errand) -> &Queue {

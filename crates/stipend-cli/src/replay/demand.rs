@@ -1,0 +1,176 @@
+//! What each key asked of each rule, refused or not: for suggestions, and for the chart of peaks.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use compact_str::{CompactString, format_compact};
+use hashbrown::HashMap;
+use serde::Serialize;
+use stipend::policy::{Match, Policy, RateLimited, Source};
+use stipend::{Charge, KeyKind, Limit, LimitKind, Limiter, ManualClock};
+
+use super::log::{Entry, Micros, Response, SECOND};
+use super::peak::Spending;
+use super::schedule::micros;
+use super::trial::{Assessed, position};
+use crate::users::Caller;
+
+/// In seconds.
+const WINDOWS: [u64; 5] = [1, 60, 600, 3600, 86_400];
+
+const MAX_COUNT: u64 = 1_000_000_000_000;
+
+pub struct Demand<'p> {
+    policy: &'p Policy,
+    suggests: bool,
+    /// Counts strict and fixed windows as the limiter does, under limits too high to refuse.
+    counter: Option<(Limiter, ManualClock)>,
+    /// For each rule.
+    keys: Vec<HashMap<(KeyKind, CompactString), KeyDemand>>,
+}
+
+#[derive(Default)]
+struct KeyDemand {
+    spending: Spending,
+    /// The smallest count that admits everything, for each of `WINDOWS`.
+    counts: [u64; WINDOWS.len()],
+    /// The smallest multiple of the key's own limits that does.
+    peak: Option<f64>,
+    /// The rule's setting that gave the latest request its limit.
+    setting: CompactString,
+}
+
+/// The smallest buckets for those of a rule's users whose limit comes from one setting.
+#[derive(Serialize)]
+pub struct Suggestion {
+    pub rule: String,
+    pub setting: String,
+    pub users: u64,
+    pub limits: Vec<SuggestedLimits>,
+}
+
+/// For one window, by the share of users that it leaves untouched.
+#[derive(Serialize)]
+pub struct SuggestedLimits {
+    #[serde(rename = "99%")]
+    pub most: String,
+    #[serde(rename = "99.9%")]
+    pub nearly_all: String,
+    pub all: String,
+}
+
+impl<'p> Demand<'p> {
+    pub fn new(policy: &'p Policy, suggests: bool, measures_peaks: bool) -> Self {
+        let counter = measures_peaks.then(|| {
+            let clock = ManualClock::new(SystemTime::UNIX_EPOCH);
+            (Limiter::builder().clock(clock.clone()).build(), clock)
+        });
+        Self { policy, suggests, counter, keys: policy.rules().map(|_| HashMap::new()).collect() }
+    }
+
+    pub fn add(&mut self, entry: &Entry, assessed: &Assessed) {
+        for found in assessed.bill.iter().flat_map(|bill| bill.matches()) {
+            let keys = &mut self.keys[position(self.policy, found.rule())];
+            let key = keys.entry((found.key().kind(), found.key().id().into())).or_default();
+            let paid = paid(entry, found);
+            key.spending.advance(entry.time);
+            if self.suggests {
+                key.setting = setting(found, &assessed.caller);
+                for (count, window) in key.counts.iter_mut().zip(WINDOWS) {
+                    *count = key.spending.count_needed(found.cost(), window * SECOND).max(*count);
+                }
+            }
+            if let Some((limiter, clock)) = &self.counter {
+                clock.set(SystemTime::UNIX_EPOCH + Duration::from_micros(entry.time));
+                let shares = found.charges().filter_map(|charge| {
+                    let needed = match charge.limit().kind() {
+                        LimitKind::Bucket => {
+                            key.spending.count_needed(found.cost(), time_to_fill(charge.limit()))
+                        }
+                        _ => spent_before(limiter, charge, paid)? + found.cost(),
+                    };
+                    Some(needed as f64 / charge.limit().capacity() as f64)
+                });
+                key.peak = shares.chain(key.peak).reduce(f64::max);
+            }
+            key.spending.spend(paid);
+        }
+    }
+
+    /// For each rule, each key's peak as a multiple of its limit.
+    pub fn peaks(&self) -> Vec<Vec<f64>> {
+        self.keys.iter().map(|keys| keys.values().filter_map(|key| key.peak).collect()).collect()
+    }
+
+    pub fn suggestions(&self) -> Option<Vec<Suggestion>> {
+        if !self.suggests {
+            return None;
+        }
+        let mut suggestions = Vec::new();
+        for (rule, keys) in self.policy.rules().zip(&self.keys) {
+            let mut groups = BTreeMap::<&str, Vec<_>>::new();
+            for key in keys.values() {
+                groups.entry(&key.setting).or_default().push(key.counts);
+            }
+            suggestions.extend(groups.into_iter().map(|(setting, counts)| Suggestion {
+                rule: rule.name().to_owned(),
+                setting: setting.to_owned(),
+                users: counts.len() as u64,
+                limits: (0..WINDOWS.len()).map(|window| suggest(&counts, window)).collect(),
+            }));
+        }
+        Some(suggestions)
+    }
+}
+
+fn suggest(counts: &[[u64; WINDOWS.len()]], window: usize) -> SuggestedLimits {
+    let mut counts: Vec<u64> = counts.iter().map(|counts| counts[window]).collect();
+    counts.sort_unstable();
+    let limit = |per_thousand: usize| {
+        // A limit of 0 refuses even what costs nothing.
+        let count = counts[(counts.len() * per_thousand).div_ceil(1000) - 1].max(1);
+        let limit = Limit::new(count, Duration::from_secs(WINDOWS[window]));
+        limit.unwrap_or(Limit::UNLIMITED).to_string()
+    };
+    SuggestedLimits { most: limit(990), nearly_all: limit(999), all: limit(1000) }
+}
+
+/// What the request leaves spent. While one that takes time runs, its whole estimate is held, so
+/// its refund is not counted: that errs towards a higher limit.
+fn paid(entry: &Entry, found: &Match) -> u64 {
+    let silent = Response::default();
+    let settled =
+        entry.response.as_deref().unwrap_or(&silent).cost_under(found.rule(), entry.status);
+    let settled = settled.unwrap_or(found.cost());
+    if entry.duration.unwrap_or(0) > 0 { settled.max(found.cost()) } else { settled }
+}
+
+fn setting(found: &Match, caller: &Caller) -> CompactString {
+    match (found.source(), caller) {
+        (Source::Plan, Caller::User(user)) => {
+            format_compact!("plans.{}", user.plan().unwrap_or_default().trim().to_ascii_lowercase())
+        }
+        (Source::User, _) => "user_limit".into(),
+        (Source::Anonymous, _) => "anonymous".into(),
+        _ => "limit".into(),
+    }
+}
+
+/// A bucket with a burst is the plain bucket of its capacity over this window.
+fn time_to_fill(limit: Limit) -> Micros {
+    let scaled = u128::from(limit.window().map_or(0, micros)) * u128::from(limit.capacity());
+    let time = scaled.checked_div(limit.count().into()).unwrap_or(0);
+    time.clamp(1, 1 << 60) as Micros
+}
+
+/// What the key has spent in the current strict window or fixed period. Then it spends `paid`.
+fn spent_before(limiter: &Limiter, charge: Charge<'_>, paid: u64) -> Option<u64> {
+    let limit = charge.limit();
+    let boundless = match (limit.kind(), limit.months()) {
+        (_, Some(months)) => Limit::per_months(MAX_COUNT, months),
+        (LimitKind::Fixed, _) => Limit::fixed(MAX_COUNT, limit.window()?),
+        _ => Limit::strict(MAX_COUNT, limit.window()?),
+    };
+    let decision = limiter.take_now(charge.with_limit(boundless.ok()?).cost(paid)).ok()?;
+    Some((MAX_COUNT - decision.allowance()?.remaining()).saturating_sub(paid))
+}

@@ -1,0 +1,69 @@
+//! From one line of a log to one request. Everything here is a pure function of bytes.
+//!
+//! No error quotes a line, which may hold a token.
+
+mod combined;
+mod draft;
+mod entry;
+mod fields;
+mod json;
+mod nginx;
+mod response;
+mod text;
+mod time;
+
+pub use entry::{Asked, Entry, Evidence, Logged};
+pub use fields::Field;
+pub use nginx::LogFormat;
+pub use response::Response;
+pub use time::{Micros, SECOND};
+
+/// Why a line cannot be read.
+pub type Cause = std::borrow::Cow<'static, str>;
+
+pub const FORMATS: &str = "\
+Stipend reads these by itself, plain or gzipped:
+  common, combined  192.0.2.1 - alice [01/May/2025:13:55:36 +0000] \"GET /v1/a HTTP/1.1\" 200 512
+  Caddy             {\"ts\": 1746107736.5, \"request\": {\"client_ip\": \"192.0.2.1\", ...}, ...}
+  Traefik           {\"StartUTC\": \"2025-05-01T13:55:36Z\", \"ClientHost\": \"192.0.2.1\", ...}
+  JSON Lines        {\"time\": 1746107736.5, \"user\": \"alice\", \"path\": \"/v1/a\"}
+For other text, give nginx's format:  --log-format '$remote_addr $msec \"$request\" $status'
+For other JSON, name the fields:      --field time=timestamp --field ip=client.address";
+
+pub enum Format {
+    /// Common, combined, Caddy, Traefik or JSON Lines, told apart line by line.
+    Known,
+    Nginx(LogFormat),
+    Fields(Vec<Field>),
+}
+
+pub struct Parser {
+    format: Format,
+    kept_headers: KeptHeaders,
+}
+
+/// The headers that matter. Logs may hold dozens more, which would fill the sorting buffer.
+pub struct KeptHeaders(Vec<String>);
+
+impl KeptHeaders {
+    fn contains(&self, name: &str) -> bool {
+        self.0.iter().any(|kept| text::is_same_header(kept, name))
+    }
+}
+
+impl Parser {
+    pub fn new(format: Format, kept_headers: Vec<String>) -> Self {
+        Self { format, kept_headers: KeptHeaders(kept_headers) }
+    }
+
+    /// `line` has no line end, and no blanks around it.
+    pub fn parse(&self, line: &[u8]) -> Result<Entry, Cause> {
+        let kept = &self.kept_headers;
+        match &self.format {
+            Format::Known if line.starts_with(b"{") => json::parse(line, kept),
+            Format::Known => combined::parse(line, kept),
+            Format::Nginx(format) => format.parse(line, kept),
+            Format::Fields(fields) => fields::parse(fields, line, kept),
+        }
+    }
+}

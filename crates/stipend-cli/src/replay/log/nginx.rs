@@ -1,0 +1,157 @@
+//! A log in the layout of an nginx `log_format`.
+
+use std::str::FromStr;
+
+use super::draft::{Draft, Part};
+use super::text::{find_unescaped, unescape};
+use super::{Cause, Entry, KeptHeaders};
+
+#[derive(Clone, Debug)]
+pub struct LogFormat {
+    prefix: String,
+    variables: Vec<Variable>,
+}
+
+#[derive(Clone, Debug)]
+struct Variable {
+    name: String,
+    /// `None` for what no rule can need.
+    part: Option<Part>,
+    /// The text up to the next variable.
+    suffix: String,
+}
+
+fn meaning(name: &str) -> Option<Part> {
+    let header = |prefix: &str| name.strip_prefix(prefix)?.replace('_', "-").parse().ok();
+    Some(match name {
+        "time_local" | "time_iso8601" | "msec" => Part::End,
+        "request_time" => Part::Duration(1e6),
+        "remote_addr" => Part::Peer,
+        "remote_user" => Part::Login,
+        "user" | "user_id" | "jwt_claim_sub" => Part::User,
+        "plan" => Part::Plan,
+        "request" => Part::RequestLine,
+        "request_method" => Part::Method,
+        "request_uri" => Part::Target,
+        "uri" | "document_uri" => Part::Path,
+        "args" | "query_string" => Part::Query,
+        "host" | "http_host" | "server_name" => Part::Host,
+        "status" => Part::Status,
+        _ => {
+            let response = || header("sent_http_").or_else(|| header("upstream_http_"));
+            return (header("http_").map(Part::Header))
+                .or_else(|| response().map(Part::ResponseHeader))
+                .or_else(|| Some(Part::Parameter(name.strip_prefix("arg_")?.to_owned())));
+        }
+    })
+}
+
+impl FromStr for LogFormat {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let layout = layout(text.trim()).replace("$uri$is_args$args", "$request_uri");
+        let mut pieces = layout.trim().split('$');
+        let prefix = pieces.next().unwrap_or_default().to_owned();
+        let mut variables = Vec::<Variable>::new();
+        for piece in pieces {
+            let end = piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+            let braced = piece.strip_prefix('{').and_then(|piece| piece.split_once('}'));
+            let (name, suffix) = braced.unwrap_or(piece.split_at(end.unwrap_or(piece.len())));
+            let name = name.to_ascii_lowercase();
+            variables.push(Variable { part: meaning(&name), name, suffix: suffix.to_owned() });
+        }
+        for pair in variables.windows(2).filter(|pair| pair[0].suffix.is_empty()) {
+            let [one, next] = pair else { continue };
+            if (one.part.is_some() || next.part.is_some()) && !next.starts_with_slash() {
+                let (one, next) = (&one.name, &next.name);
+                return Err(format!(
+                    "nothing separates ${one} from ${next}, so neither can be read"
+                ));
+            }
+        }
+        if !variables.iter().any(|variable| variable.part == Some(Part::End)) {
+            return Err("the format needs $time_local, $time_iso8601 or $msec; put it in single \
+                        quotes, so that the shell leaves the variables alone"
+                .to_owned());
+        }
+        Ok(Self { prefix, variables })
+    }
+}
+
+/// The layout in a whole directive, `log_format main '…' '…';`, or in its quoted strings alone.
+fn layout(text: &str) -> String {
+    let Some(directive) =
+        text.strip_prefix("log_format").or(text.starts_with('\'').then_some(text))
+    else {
+        return text.to_owned();
+    };
+    let (mut layout, mut quote, mut letters) = (String::new(), None, directive.chars());
+    while let Some(letter) = letters.next() {
+        match (quote, letter) {
+            (None, '\'' | '"') => quote = Some(letter),
+            (None, _) => {}
+            (Some(open), _) if letter == open => quote = None,
+            (Some(_), '\\') => {
+                layout.extend(letters.next().map(|next| if next == 't' { '\t' } else { next }))
+            }
+            (Some(_), _) => layout.push(letter),
+        }
+    }
+    layout
+}
+
+impl LogFormat {
+    pub(super) fn parse(&self, line: &[u8], kept_headers: &KeptHeaders) -> Result<Entry, Cause> {
+        let rest = line.strip_prefix(self.prefix.as_bytes());
+        let mut rest = rest.ok_or("the line does not begin as the format does")?;
+        let mut draft = Draft::new(kept_headers);
+        for (index, variable) in self.variables.iter().enumerate() {
+            let length = match self.variables.get(index + 1) {
+                _ if !variable.suffix.is_empty() => variable.length(rest),
+                Some(next) if next.starts_with_slash() => memchr::memchr(b'/', rest),
+                Some(_) => Some(0),
+                None => Some(rest.len()),
+            };
+            let Variable { name, part, suffix } = variable;
+            let length = length.ok_or_else(|| format!("${name} is not followed by {suffix:?}"))?;
+            if let Some(part) = part {
+                let set = draft.set(part, &unescape(rest[..length].trim_ascii()));
+                set.map_err(|cause| format!("${name}: {cause}"))?;
+            }
+            rest = &rest[length + suffix.len()..];
+        }
+        draft.finish()
+    }
+}
+
+impl Variable {
+    fn starts_with_slash(&self) -> bool {
+        matches!(self.part, Some(Part::Target | Part::Path))
+    }
+
+    /// The length of this variable's value at the start of `text`.
+    fn length(&self, text: &[u8]) -> Option<usize> {
+        let suffix = self.suffix.as_bytes();
+        // These values have spaces and punctuation of their own.
+        let mut from = match self.name.as_str() {
+            "time_local" => "01/May/2025:13:55:36 +0000".len(),
+            "time_iso8601" => "2025-05-01T13:55:36Z".len(),
+            "request" if suffix[0] == b' ' && !text.starts_with(b"- ") => {
+                memchr::memmem::find(text, b" HTTP/").map_or(0, |at| at + 1)
+            }
+            _ => 0,
+        };
+        loop {
+            let at = from + find_unescaped(text.get(from..)?, suffix[0])?;
+            let (value, rest) = text.split_at(at);
+            // Forwarded addresses and retried upstreams are lists: `a, b` or `a : b`.
+            let is_in_list = suffix == b" "
+                && (value.ends_with(b",") || value.ends_with(b" :") || rest.starts_with(b" : "));
+            if rest.starts_with(suffix) && !is_in_list {
+                return Some(at);
+            }
+            from = at + 1;
+        }
+    }
+}

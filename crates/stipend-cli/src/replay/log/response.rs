@@ -1,0 +1,32 @@
+//! What a log says of a response, besides its status.
+
+use futures_util::FutureExt;
+use http::{HeaderMap, StatusCode};
+use stipend::policy::{Fact, Outcome, Rule};
+
+#[derive(Clone, Default)]
+pub struct Response {
+    pub headers: HeaderMap,
+    pub true_cost: Option<u64>,
+}
+
+impl Response {
+    /// What the rule's `refund` and `settle` make of it. `None` leaves the estimate.
+    pub fn cost_under(&self, rule: &Rule, status: Option<StatusCode>) -> Option<u64> {
+        let settles = || rule.facts().iter().any(|fact| matches!(fact, Fact::TrueCost(_)));
+        rule.true_cost(known(status), &self.headers).or(self.true_cost.filter(|_| settles()))
+    }
+
+    /// In memory a settlement is done at once, and cannot fail.
+    pub fn settle(&self, outcome: &Outcome, status: Option<StatusCode>) {
+        outcome.settle_by_response(known(status), &self.headers).now_or_never();
+        if let Some(cost) = self.true_cost {
+            outcome.settle(cost).now_or_never();
+        }
+    }
+}
+
+/// An unknown status becomes one that no rule can refund.
+fn known(status: Option<StatusCode>) -> StatusCode {
+    status.or(StatusCode::from_u16(999).ok()).unwrap_or_default()
+}

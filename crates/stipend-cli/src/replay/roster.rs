@@ -1,0 +1,88 @@
+//! Everybody who made a request. The report calls them all users, though some are addresses.
+
+use compact_str::CompactString;
+use hashbrown::HashMap;
+use stipend::KeyKind;
+use stipend::policy::{Policy, RateLimited};
+
+use super::log::Entry;
+use super::trial::Assessed;
+use crate::users::Caller;
+
+/// A position in the [`Roster`].
+pub type UserNumber = usize;
+
+const MAX_NAME: usize = 256;
+
+#[derive(Default)]
+pub struct Roster {
+    numbers: HashMap<(KeyKind, CompactString), UserNumber>,
+    names: Vec<(KeyKind, CompactString)>,
+    requests: Vec<u64>,
+}
+
+impl Roster {
+    /// Counts a request, as each configuration assessed it, for one and the same user.
+    #[inline]
+    pub fn count<'a>(
+        &mut self,
+        policy: &Policy,
+        entry: &Entry,
+        assessed: impl Iterator<Item = &'a Assessed> + Clone,
+    ) -> UserNumber {
+        let number =
+            *self.numbers.entry(name(policy, entry, assessed)).or_insert_with_key(|name| {
+                self.names.push(name.clone());
+                self.requests.push(0);
+                self.names.len() - 1
+            });
+        self.requests[number] += 1;
+        number
+    }
+
+    pub fn len(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn name(&self, user: UserNumber) -> &str {
+        &self.names[user].1
+    }
+
+    pub fn kind(&self, user: UserNumber) -> &'static str {
+        match self.names[user].0 {
+            KeyKind::User => "user",
+            KeyKind::Address => "address",
+            _ => "key",
+        }
+    }
+
+    pub fn requests(&self, user: UserNumber) -> u64 {
+        self.requests[user]
+    }
+}
+
+/// The user if a rule cares about one, else the narrowest key that was charged, else the address.
+#[inline]
+fn name<'a>(
+    policy: &Policy,
+    entry: &Entry,
+    assessed: impl Iterator<Item = &'a Assessed> + Clone,
+) -> (KeyKind, CompactString) {
+    for one in assessed.clone() {
+        if let Caller::User(user) = &one.caller {
+            let id = user.id();
+            return (KeyKind::User, id[..id.floor_char_boundary(MAX_NAME)].into());
+        }
+    }
+    let keys = assessed.filter_map(|one| one.bill.as_ref().ok()).flat_map(|bill| bill.matches());
+    let keys = keys.map(|found| found.key()).filter(|key| key.kind() != KeyKind::Global);
+    match (keys.min_by_key(|key| key.kind()), entry.client_name()) {
+        (Some(key), _) if key.kind() != KeyKind::Address => (key.kind(), key.id().into()),
+        (_, Some(name)) => (KeyKind::Address, name[..name.floor_char_boundary(MAX_NAME)].into()),
+        (Some(key), None) => (key.kind(), key.id().into()),
+        (None, None) => {
+            let client = policy.client_id(&entry.facts());
+            (KeyKind::Address, client.as_deref().unwrap_or("unknown").into())
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What one configuration decided: in all, by rule, by user and over time.
+
+use std::collections::BTreeSet;
+
+use hashbrown::HashMap;
+use stipend::policy::Policy;
+
+use super::log::Micros;
+use super::roster::UserNumber;
+use super::schedule::{Verdict, micros};
+use super::timeline::Timeline;
+use super::trial::position;
+
+pub struct Tally<'p> {
+    policy: &'p Policy,
+    pub allowed: u64,
+    pub refused: u64,
+    /// Answered with 400, such as for the tokens of two users.
+    pub invalid: u64,
+    /// Admitted after a wait.
+    pub delayed: u64,
+    pub longest_delay: Micros,
+    /// The first and the last arrival.
+    pub span: Option<(Micros, Micros)>,
+    /// For each rule. A request that two rules refused counts for both.
+    pub refusals: Vec<u64>,
+    pub hits: HashMap<UserNumber, Hit>,
+    pub timeline: Timeline,
+}
+
+/// A user whom some rule refused, or would have but for `shadow`.
+#[derive(Default)]
+pub struct Hit {
+    pub refused: u64,
+    pub refused_in_shadow: u64,
+    pub first: Micros,
+    pub last: Micros,
+    /// The time from each refusal until its retry would have passed, with overlaps counted once.
+    pub blocked: Micros,
+    blocked_until: Micros,
+    pub rules: BTreeSet<usize>,
+}
+
+impl<'p> Tally<'p> {
+    pub fn new(policy: &'p Policy) -> Self {
+        Self {
+            policy,
+            allowed: 0,
+            refused: 0,
+            invalid: 0,
+            delayed: 0,
+            longest_delay: 0,
+            span: None,
+            refusals: vec![0; policy.rules().len()],
+            hits: HashMap::new(),
+            timeline: Timeline::default(),
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, &Verdict { arrival, time, outcome }: &Verdict<'_>) {
+        let (first, last) = self.span.unwrap_or((arrival.time, arrival.time));
+        self.span = Some((first.min(arrival.time), last.max(arrival.time)));
+        let period = self.timeline.count_request(time);
+        let Ok(outcome) = outcome else {
+            self.invalid += 1;
+            return;
+        };
+        let is_refused = !outcome.is_allowed();
+        if is_refused {
+            self.refused += 1;
+            period.refused += 1;
+        } else {
+            self.allowed += 1;
+            self.delayed += u64::from(time > arrival.time);
+            self.longest_delay = self.longest_delay.max(time - arrival.time);
+            if outcome.shadows().all(|(_, decision)| decision.is_allowed()) {
+                return;
+            }
+            period.refused_in_shadow += 1;
+        }
+
+        let hit = self.hits.entry(arrival.user).or_insert(Hit { first: time, ..Hit::default() });
+        hit.last = time;
+        hit.refused += u64::from(is_refused);
+        hit.refused_in_shadow += u64::from(!is_refused);
+        for (found, allowance) in outcome.refusals() {
+            let rule = position(self.policy, found.rule());
+            self.refusals[rule] += 1;
+            hit.rules.insert(rule);
+            let until = time.saturating_add(allowance.retry_after().map_or(0, micros));
+            hit.blocked += until.saturating_sub(hit.blocked_until.max(time));
+            hit.blocked_until = hit.blocked_until.max(until);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! One configuration, tried on the logs.
+
+use stipend::policy::{Bill, Policy, Rule};
+use stipend::{Error, ErrorKind};
+
+use super::Setup;
+use super::callers::Callers;
+use super::coverage::Coverage;
+use super::log::Entry;
+use super::schedule::{Arrival, Schedule, Verdict};
+use super::tally::Tally;
+use crate::failure::Failure;
+use crate::users::Caller;
+
+pub struct Trial<'s> {
+    pub setup: &'s Setup,
+    callers: Callers<'s>,
+    schedule: Schedule,
+    pub coverage: Coverage<'s>,
+    pub tally: Tally<'s>,
+}
+
+/// A request's caller, and those of its rules that the log allows judging.
+pub struct Assessed {
+    pub caller: Caller,
+    /// An error is what the server would answer with 400.
+    pub bill: Result<Bill, Error>,
+}
+
+impl<'s> Trial<'s> {
+    pub fn new(setup: &'s Setup) -> Self {
+        let config = &setup.loaded.config;
+        Self {
+            setup,
+            callers: Callers::new(config),
+            schedule: Schedule::new(&config.policy),
+            coverage: Coverage::new(&config.policy, setup.loaded.omissions),
+            tally: Tally::new(&config.policy),
+        }
+    }
+
+    pub fn policy(&self) -> &'s Policy {
+        &self.setup.loaded.config.policy
+    }
+
+    pub fn header_names(&self) -> impl Iterator<Item = &str> {
+        self.policy().header_names().chain(self.callers.header_names())
+    }
+
+    pub async fn assess(&mut self, entry: &Entry) -> Result<Assessed, Failure> {
+        let caller = match self.callers.are_needed() {
+            true => self.callers.identify(entry).await,
+            false => Ok(Caller::Guest),
+        };
+        let caller = match caller {
+            Ok(caller) => caller,
+            Err(error) if error.kind() == ErrorKind::Input => {
+                return Ok(Assessed { caller: Caller::Guest, bill: Err(error) });
+            }
+            Err(error) => return Err(Failure::Running(format!("users.database: {error}"))),
+        };
+        let mut bill = self.policy().assess(&caller.add_to(entry.facts()));
+        if let Ok(bill) = &mut bill {
+            self.coverage.sift(entry, &caller, bill);
+        }
+        Ok(Assessed { caller, bill })
+    }
+
+    /// `tell` hears of every request that is decided meanwhile, which may have been waiting.
+    #[inline]
+    pub fn arrive(
+        &mut self,
+        arrival: Arrival,
+        bill: Result<Bill, Error>,
+        mut tell: impl FnMut(&Verdict<'_>),
+    ) {
+        self.schedule.arrive(arrival, bill, &mut |verdict| {
+            self.tally.add(verdict);
+            tell(verdict);
+        });
+    }
+
+    /// Decides the requests that still wait when the logs end.
+    pub fn finish(&mut self, mut tell: impl FnMut(&Verdict<'_>)) {
+        self.schedule.finish(&mut |verdict| {
+            self.tally.add(verdict);
+            tell(verdict);
+        });
+    }
+}
+
+/// The place of one of the policy's own rules.
+#[inline]
+pub fn position(policy: &Policy, rule: &Rule) -> usize {
+    policy.rules().position(|own| std::ptr::eq(own, rule)).unwrap_or_default()
+}
