@@ -104,7 +104,8 @@ fn amount() -> impl Strategy<Value = Amount> {
 fn span() -> impl Strategy<Value = Span> {
     let hundredths =
         prop_oneof![3 => Just(0), 6 => 0..8i64, 2 => -250..250i64, 1 => select(vec![-100, 100])];
-    (hundredths, prop_oneof![-1..=1i64, 0..1_000_000i64])
+    let any = (hundredths, prop_oneof![-1..=1i64, 0..1_000_000i64]);
+    prop_oneof![12 => any, 1 => Just((100, 0))]
 }
 
 pub(super) fn step() -> impl Strategy<Value = Step> {
