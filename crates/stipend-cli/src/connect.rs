@@ -22,6 +22,12 @@ impl Contact {
             Err(error) if error.kind() == ErrorKind::Setup => {
                 return Err(Failure::Usage(format!("{}: {error:#}", self.key)));
             }
+            Err(error) if error.kind() == ErrorKind::Busy => {
+                tracing::warn!(
+                    "{} is locked, so its tables are not checked yet: {error}",
+                    self.key
+                );
+            }
             Err(_) => {}
         }
         Ok(())

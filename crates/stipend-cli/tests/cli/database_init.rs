@@ -79,3 +79,16 @@ fn a_database_with_no_users_or_no_file_gets_no_configuration() {
     }
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
+
+#[test]
+fn the_manuals_examples_are_valid() {
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/databases.md");
+    let page = fs::read_to_string(page).unwrap();
+    let examples: Vec<_> =
+        page.split("```").filter_map(|block| block.strip_prefix("toml")).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        let checked = Folder::with_config(example).run(&["check"]);
+        assert_eq!(checked.status, Some(0), "{example}\n{}", checked.stderr);
+    }
+}

@@ -22,8 +22,16 @@ pub struct Batch {
     /// Whether this batch asks if a store that was down is back.
     #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     pub(crate) is_probe: bool,
+    #[cfg_attr(
+        not(any(feature = "mysql", feature = "postgres", feature = "sqlite")),
+        allow(dead_code)
+    )]
     pub(crate) lane: u64,
     /// How long the store has before it counts as down.
+    #[cfg_attr(
+        not(any(feature = "mysql", feature = "postgres", feature = "sqlite")),
+        allow(dead_code)
+    )]
     pub(crate) timeout: Duration,
 }
 

@@ -38,6 +38,7 @@ async fn rows_that_php_wrote_work_as_they_are(database: Database) {
         ("-5", (now() - 7_200).to_string(), "24/day", 1),
         ("500", now().to_string(), "10/day", 9),
         ("5", (now() + 600).to_string(), "10/10s", 4),
+        ("5", (now() + 10).to_string(), "10/10s", 4),
         ("5", (now() + 600).to_string(), "10/day", 4),
     ] {
         let values = format!("allowance = {allowance}, allowance_updated_at = {time}");
@@ -156,7 +157,7 @@ async fn only_its_own_spelling_of_an_id_names_a_row(database: Database) {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn every_type_of_id_uses_the_index() {
+async fn every_type_of_id_uses_the_index_of_postgres() {
     let database = Database::start(Engine::Postgres);
     let uuid = "c4ca4238-a0b9-2382-0dcc-509a6f75849b";
     for (name, value, id) in
@@ -177,5 +178,41 @@ async fn every_type_of_id_uses_the_index() {
         );
         let what = "the lock and the update have both used the index";
         crate::eventually(what, async || database.run(&scans).await == ["2"]).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB and MySQL"]
+async fn every_type_of_id_uses_the_index_of_mysql() {
+    for engine in [Engine::MariaDb, Engine::MySql] {
+        let database = Database::start(engine);
+        for (number, (kind, value, id)) in id_columns(engine).into_iter().enumerate() {
+            let other = |n| match kind {
+                "UUID" => format!("('{}{n:04}')", &UUID[..32]),
+                _ => format!("('1{n:04}')"),
+            };
+            let others = (0..2_000).map(other).collect::<Vec<_>>().join(",");
+            let sql = format!(
+                "CREATE TABLE t{number} (id {kind} UNIQUE, allowance INT, allowance_updated_at INT);
+                INSERT INTO t{number} (id) VALUES ({value}), {others}"
+            );
+            database.run(&sql).await;
+            let table = UserTable::new(format!("t{number}")).rule("api");
+            let limiter = limiter(store(&database).user_table(table));
+            limiter.connect().await.unwrap();
+            let scanned = async || -> u64 {
+                let counts = database.run("SHOW GLOBAL STATUS LIKE 'Handler_read_%next'").await;
+                counts
+                    .iter()
+                    .map(|row| row.split_once('|').unwrap().1.parse::<u64>().unwrap())
+                    .sum()
+            };
+            let before = scanned().await;
+            tokio::join!(
+                take(&limiter, charge(id, "10/day")),
+                take(&limiter, charge("10001", "10/day"))
+            );
+            assert!(scanned().await - before < 1_000, "{engine:?} scans for {kind}");
+        }
     }
 }
