@@ -18,7 +18,7 @@ use crate::{Limit, Receipt};
 pub struct Decision {
     pub(crate) allowed: bool,
     pub(crate) is_fallback: bool,
-    pub(crate) allowances: SmallVec<[Allowance; 1]>,
+    pub(crate) allowances: SmallVec<[Allowance; 2]>,
     pub(crate) receipt: Option<Receipt>,
 }
 

@@ -1,0 +1,11 @@
+//! The limiter in memory, on a clock that the tests move.
+
+mod application;
+mod bucket;
+mod calendar;
+mod kinds;
+mod memory;
+mod models;
+mod support;
+mod syntax;
+mod waiting;
