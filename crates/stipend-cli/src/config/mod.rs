@@ -6,6 +6,7 @@
 mod address;
 mod document;
 mod flags;
+mod jwt;
 mod mistake;
 mod offline;
 mod origin;

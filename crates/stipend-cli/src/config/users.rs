@@ -9,6 +9,7 @@ use stipend::policy::{Policy, Rule, User};
 use super::mistake::Mistake;
 use super::value::{Entries, List, Parsed, Span, Text};
 use crate::database::{DatabaseUrl, Query};
+use crate::users::jwt::JwtConfig;
 use crate::users::{TokenPlace, UserList, UserQuery};
 
 const DEFAULT_CACHE: Duration = Duration::from_secs(5);
@@ -23,6 +24,7 @@ pub struct UsersConfig {
     pub query: Option<UserQuery>,
     /// How long an answer of the query serves.
     pub cache: Duration,
+    pub jwt: Option<JwtConfig>,
 }
 
 #[derive(Default, Deserialize)]
@@ -33,11 +35,12 @@ pub(super) struct Section {
     database: Option<Parsed<DatabaseUrl>>,
     query: Option<Text>,
     cache: Option<Parsed<Span>>,
+    jwt: Option<super::jwt::Section>,
 }
 
 impl Section {
     pub(super) fn has_source(&self) -> bool {
-        self.list.is_some() || self.query.is_some()
+        self.list.is_some() || self.query.is_some() || self.jwt.is_some()
     }
 
     pub(super) fn into_config(self, policy: &Policy) -> Result<UsersConfig, Mistake> {
@@ -51,11 +54,13 @@ impl Section {
             add_user(&mut list, &entry.0)
                 .map_err(|mistake| mistake.within(&format!("users.list.{index}")))?;
         }
+        let jwt = self.jwt.as_ref().map(super::jwt::Section::to_config);
         Ok(UsersConfig {
             token_places,
             has_source: self.has_source(),
             list: Arc::new(list),
             query: self.query()?,
+            jwt: jwt.transpose().map_err(|mistake| mistake.within("users"))?,
             cache: self.cache.map_or(DEFAULT_CACHE, |span| span.0.0),
         })
     }

@@ -7,7 +7,7 @@ use stipend::policy::{RateLimited, Rule};
 use super::Config;
 
 pub(super) fn of(config: &Config) -> Vec<String> {
-    let mut warnings = Vec::new();
+    let mut warnings = config.users.jwt.as_ref().map(super::jwt::warnings).unwrap_or_default();
     let (rules, users) = (config.policy.rules(), &config.users);
     if !users.has_source && rules.clone().any(Rule::reads_user) {
         warnings.push(
@@ -16,7 +16,7 @@ pub(super) fn of(config: &Config) -> Vec<String> {
                 .to_owned(),
         );
     }
-    if users.list.is_empty() || users.query.is_some() {
+    if users.list.is_empty() || users.query.is_some() || users.jwt.is_some() {
         return warnings;
     }
 

@@ -1,6 +1,7 @@
 //! Who a request's user is. Stipend only limits; the application still authenticates.
 
 mod database;
+pub mod jwt;
 mod list;
 mod token;
 
@@ -14,6 +15,7 @@ pub use list::UserList;
 pub use token::TokenPlace;
 
 use crate::config::{Config, UsersConfig};
+use jwt::JwtUsers;
 
 pub enum Caller {
     /// The request has no token.
@@ -37,6 +39,7 @@ pub struct Users {
     config: UsersConfig,
     policy: Arc<Policy>,
     database: Option<Arc<DatabaseUsers>>,
+    jwt: Option<Arc<JwtUsers>>,
 }
 
 impl Users {
@@ -46,7 +49,12 @@ impl Users {
             let kept = previous.and_then(Self::database).filter(|old| old.source() == query);
             kept.cloned().unwrap_or_else(|| DatabaseUsers::new(query.clone()))
         });
-        Self { config: config.users.clone(), policy: config.policy.clone(), database }
+        let jwt = config.users.jwt.as_ref().map(|jwt| {
+            let kept =
+                previous.and_then(|users| users.jwt.clone()).filter(|old| old.config() == jwt);
+            kept.unwrap_or_else(|| JwtUsers::new(jwt.clone()))
+        });
+        Self { config: config.users.clone(), policy: config.policy.clone(), database, jwt }
     }
 
     pub fn database(&self) -> Option<&Arc<DatabaseUsers>> {
@@ -113,8 +121,13 @@ impl Users {
         if let Some(user) = self.config.list.by_token(token) {
             return Some(user.clone());
         }
+        // Boxed, so that the future of every request that needs neither stays small.
+        if let Some(jwt) = &self.jwt
+            && let Some(user) = Box::pin(jwt.look_up(token)).await
+        {
+            return Some(user);
+        }
         let client = || self.policy.client_address(request);
-        // Boxed, so that the future of every request without a database stays small.
         Box::pin(self.database()?.look_up(token, self.config.cache, client)).await
     }
 }

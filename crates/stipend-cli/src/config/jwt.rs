@@ -1,0 +1,103 @@
+//! `users.jwt`
+
+use jsonwebtoken::{Algorithm, AlgorithmFamily};
+use serde::Deserialize;
+
+use super::mistake::Mistake;
+use super::value::{List, Parsed, Text};
+use crate::users::jwt::{Expected, JwksUrl, JwtConfig, Key, KeySource};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Section {
+    secret: Option<Text>,
+    public_key: Option<Text>,
+    jwks_url: Option<Parsed<JwksUrl>>,
+    issuer: List<Text>,
+    audience: List<Text>,
+    algorithms: List<Text>,
+}
+
+impl Section {
+    pub(super) fn to_config(&self) -> Result<JwtConfig, Mistake> {
+        let keys = match (&self.secret, &self.public_key, &self.jwks_url) {
+            (Some(secret), None, None) => KeySource::Fixed(
+                secret_key(secret).map_err(|cause| Mistake::at("jwt.secret", cause))?,
+            ),
+            (None, Some(pem), None) => KeySource::Fixed(
+                public_key(pem).map_err(|cause| Mistake::at("jwt.public_key", cause))?,
+            ),
+            (None, None, Some(url)) => KeySource::Published(url.0.clone()),
+            _ => {
+                return Err(Mistake::at(
+                    "jwt",
+                    "give exactly one of `secret`, `public_key` and `jwks_url`",
+                ));
+            }
+        };
+        let algorithms =
+            self.algorithms.iter().map(|name| algorithm(name, &keys)).collect::<Result<_, _>>();
+        let texts = |list: &List<Text>| list.iter().map(|text| text.0.clone()).collect();
+        let expected = Expected {
+            issuers: texts(&self.issuer),
+            audiences: texts(&self.audience),
+            algorithms: algorithms.map_err(|cause| Mistake::at("jwt.algorithms", cause))?,
+        };
+        Ok(JwtConfig { keys, expected })
+    }
+}
+
+fn secret_key(secret: &str) -> Result<Key, &'static str> {
+    if secret.contains("-----BEGIN") {
+        return Err("this is a PEM key; give it as `public_key`");
+    }
+    Key::secret(secret.as_bytes()).ok_or("the secret is empty or too short")
+}
+
+/// The PEM text itself, or the name of a file that holds it.
+fn public_key(value: &str) -> Result<Key, String> {
+    let pem = match value.contains("-----BEGIN") {
+        true => value.to_owned(),
+        false => std::fs::read_to_string(value)
+            .map_err(|error| format!("it is not PEM text, nor a file that can be read: {error}"))?,
+    };
+    if pem.contains("PRIVATE KEY") {
+        return Err("this is a private key; give its public half".into());
+    }
+    let unindented: Vec<&str> = pem.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
+    Key::public(unindented.join("\n").as_bytes())
+        .ok_or_else(|| "it holds no RSA, EC or Ed25519 public key in PEM form".into())
+}
+
+fn algorithm(name: &str, keys: &KeySource) -> Result<Algorithm, String> {
+    let algorithm: Algorithm = (name.trim().to_ascii_uppercase().replace("EDDSA", "EdDSA").parse())
+        .map_err(|_| {
+            format!(
+                "{name:?} is not an algorithm; write it as in `RS256`, `ES256`, `EdDSA` or `HS256`"
+            )
+        })?;
+    let fits = match keys {
+        KeySource::Fixed(key) => key.verifies(algorithm),
+        KeySource::Published(_) => algorithm.family() != AlgorithmFamily::Hmac,
+    };
+    fits.then_some(algorithm).ok_or_else(|| format!("this kind of key cannot verify {name}"))
+}
+
+pub(super) fn warnings(config: &JwtConfig) -> Vec<String> {
+    let KeySource::Published(url) = &config.keys else { return Vec::new() };
+    let concerns = [
+        (
+            config.expected.audiences.is_empty(),
+            "users.jwt has no audience, so a token that its issuer made for any other application counts here too",
+        ),
+        (
+            url.is_exposed(),
+            "users.jwt.jwks_url is not https, so anybody on the network between could substitute keys",
+        ),
+    ];
+    concerns
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, warning)| warning.to_owned())
+        .collect()
+}

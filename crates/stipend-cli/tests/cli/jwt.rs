@@ -1,0 +1,215 @@
+//! Users from JSON Web Tokens.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, EncodingKey, Header, get_current_timestamp};
+use parking_lot::Mutex;
+use rcgen::KeyPair;
+use serde_json::{Value, json};
+use stipend_testkit::wait_until;
+
+use crate::support::{Stipend, mistake};
+
+const SECRET: &str = "a secret that is long enough for any of the three hashes, 64 bytes";
+const GUEST: u64 = 1000;
+const USER: u64 = 2000;
+
+fn server(jwt: &str) -> Stipend {
+    Stipend::start(&format!(
+        "[users.jwt]\nissuer = 'us'\naudience = ['api', 'app']\n{jwt}\n[[rule]]\nlimit = '{USER}/day'\n\
+         plans.pro = '3000/day'\nuser_limit = '{{app.limit}}'\nanonymous = '{GUEST}/day'"
+    ))
+}
+
+/// Valid claims, with `changes` applied. A null removes a claim.
+fn claims(changes: Value) -> Value {
+    let mut claims =
+        json!({ "sub": "7", "iss": "us", "aud": "api", "exp": get_current_timestamp() + 3600 });
+    let all = claims.as_object_mut().unwrap();
+    all.extend(changes.as_object().unwrap().clone());
+    all.retain(|_, value| !value.is_null());
+    claims
+}
+
+fn with_secret(algorithm: Algorithm, secret: &str, changes: Value) -> String {
+    let key = EncodingKey::from_secret(secret.as_bytes()).unwrap();
+    jsonwebtoken::encode(&Header::new(algorithm), &claims(changes), &key).unwrap()
+}
+
+fn limit_of(server: &Stipend, token: &str) -> u64 {
+    server.get("/").bearer(token).send().quota().0
+}
+
+struct Signer(KeyPair, &'static str);
+
+impl Signer {
+    fn new(id: &'static str) -> Self {
+        Self(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(), id)
+    }
+
+    fn key(&self) -> EncodingKey {
+        EncodingKey::from_ec_pem(self.0.serialize_pem().as_bytes()).unwrap()
+    }
+
+    fn token(&self) -> String {
+        let header = Header { kid: Some(self.1.into()), ..Header::new(Algorithm::ES256) };
+        jsonwebtoken::encode(&header, &claims(json!({})), &self.key()).unwrap()
+    }
+
+    fn published(&self) -> Value {
+        let mut jwk = json!(Jwk::from_encoding_key(&self.key(), Algorithm::ES256).unwrap());
+        jwk["kid"] = self.1.into();
+        jwk
+    }
+}
+
+#[derive(Default)]
+struct Issuer {
+    document: Mutex<String>,
+    fetches: AtomicUsize,
+}
+
+impl Issuer {
+    fn start(keys: Value) -> (Arc<Self>, Stipend) {
+        let (issuer, listener) =
+            (Arc::<Self>::default(), TcpListener::bind("127.0.0.1:0").unwrap());
+        issuer.publish(keys);
+        let stipend =
+            server(&format!("jwks_url = 'http://{}/keys'", listener.local_addr().unwrap()));
+        let serving = issuer.clone();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().map(Result::unwrap) {
+                BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+                serving.fetches.fetch_add(1, SeqCst);
+                let _ = write!(stream, "HTTP/1.0 200 OK\r\n\r\n{}", serving.document.lock());
+            }
+        });
+        (issuer, stipend)
+    }
+
+    fn publish(&self, keys: Value) {
+        *self.document.lock() = json!({ "keys": keys }).to_string();
+    }
+}
+
+#[test]
+fn claims_give_the_id_the_plan_and_fields() {
+    let server = server(&format!("secret = '{SECRET}'"));
+    let quota = |changes| {
+        server.get("/").bearer(&with_secret(Algorithm::HS256, SECRET, changes)).send().quota()
+    };
+    assert_eq!(quota(json!({})), (USER, USER - 1));
+    assert_eq!(quota(json!({ "sub": 7, "aud": ["other", "app"] })), (USER, USER - 2));
+    assert_eq!(quota(json!({ "sub": "8", "plan": "pro" })), (3000, 2999));
+    assert_eq!(quota(json!({ "sub": "9", "app": { "limit": ["50/h", "900/day"] } })), (50, 49));
+    for _ in 0..3 {
+        assert_eq!(quota(json!({ "sub": "10", "app": { "limit": "5/0s" } })).0, USER);
+    }
+    assert_eq!(server.log().matches("a user's limit is not valid").count(), 1);
+}
+
+#[test]
+fn a_token_that_fails_any_check_is_anonymous() {
+    let server = server(&format!("secret = '{SECRET}'\nalgorithms = 'hs256'"));
+    let now = get_current_timestamp();
+    let wrong_claims = [
+        json!({ "exp": now - 2 }),
+        json!({ "exp": null }),
+        json!({ "exp": "never" }),
+        json!({ "nbf": now + 600 }),
+        json!({ "iss": "them" }),
+        json!({ "iss": null }),
+        json!({ "aud": "other" }),
+        json!({ "aud": null }),
+        json!({ "sub": null }),
+    ];
+    let unsigned = [r#"{"alg":"none"}"#.to_owned(), claims(json!({})).to_string(), String::new()];
+    let others = [
+        with_secret(Algorithm::HS256, &SECRET.to_uppercase(), json!({})),
+        with_secret(Algorithm::HS512, SECRET, json!({})),
+        unsigned.map(|part| URL_SAFE_NO_PAD.encode(part)).join("."),
+        "a.b.c".to_owned(),
+    ];
+    for token in wrong_claims
+        .map(|changes| with_secret(Algorithm::HS256, SECRET, changes))
+        .iter()
+        .chain(&others)
+    {
+        assert_eq!(limit_of(&server, token), GUEST, "{token}");
+        assert!(!server.log().contains(token.as_str()));
+    }
+}
+
+#[test]
+fn a_remembered_token_still_expires() {
+    let server = server(&format!("secret = '{SECRET}'"));
+    let brief =
+        || with_secret(Algorithm::HS256, SECRET, json!({ "exp": get_current_timestamp() + 2 }));
+    let token = std::iter::repeat_with(brief)
+        .take(20)
+        .find(|token| limit_of(&server, token) == USER)
+        .unwrap();
+    wait_until("the token to expire", || limit_of(&server, &token) == GUEST);
+}
+
+#[test]
+fn a_public_key_verifies_and_never_serves_as_a_secret() {
+    let signer = Signer::new("one");
+    let pem = signer.0.public_key_pem();
+    let server = server(&format!("public_key = '''\n  {}'''", pem.replace('\n', "\n  ")));
+    assert_eq!(limit_of(&server, &signer.token()), USER);
+    assert_eq!(limit_of(&server, &Signer::new("one").token()), GUEST);
+    assert_eq!(limit_of(&server, &with_secret(Algorithm::HS256, &pem, json!({}))), GUEST);
+}
+
+#[test]
+fn published_keys_rotate_and_outlast_a_broken_document() {
+    let (old, new) = (Signer::new("old"), Signer::new("new"));
+    let symmetric = json!({ "kty": "oct", "k": URL_SAFE_NO_PAD.encode(SECRET) });
+    let (issuer, server) = Issuer::start(json!([{ "kty": "future" }, symmetric, old.published()]));
+    let old_token = old.token();
+    assert_eq!([limit_of(&server, &old_token), limit_of(&server, &old.token())], [USER; 2]);
+    assert_eq!(issuer.fetches.load(SeqCst), 1);
+
+    issuer.publish(json!([new.published(), symmetric]));
+    assert_eq!([limit_of(&server, &new.token()), limit_of(&server, &old_token)], [USER, GUEST]);
+    assert_eq!(limit_of(&server, &with_secret(Algorithm::HS256, SECRET, json!({}))), GUEST);
+
+    issuer.publish(json!("broken"));
+    wait_until("a failed fetch", || {
+        limit_of(&server, &old_token) == GUEST && server.log().contains("cannot fetch jwks_url")
+    });
+    assert_eq!(limit_of(&server, &new.token()), USER);
+}
+
+#[test]
+fn invented_key_ids_do_not_flood_the_issuer() {
+    let (issuer, server) = Issuer::start(json!([Signer::new("real").published()]));
+    let (started, token) = (std::time::Instant::now(), Signer::new("invented").token());
+    assert_eq!(server.get("/").bearer(&token).passed(200), 200);
+    assert!(issuer.fetches.load(SeqCst) as u64 <= 3 + started.elapsed().as_secs() / 10);
+}
+
+#[test]
+fn a_mistake_in_the_keys_is_named_without_the_secret() {
+    let private = format!("public_key = '''{}'''", KeyPair::generate().unwrap().serialize_pem());
+    for (jwt, cause) in [
+        ("issuer = 'us'", "exactly one of"),
+        ("secret = 'hunter2'\njwks_url = 'https://a.test'", "exactly one of"),
+        ("secret = ''", "empty"),
+        ("public_key = 'hunter2'", "nor a file"),
+        (&private, "private key"),
+        ("jwks_url = 'hunter2'", "https://"),
+        ("jwks_url = 'https://a.test'\nalgorithms = 'HS256'", "cannot verify HS256"),
+        ("jwks_url = 'https://a.test'\nalgorithms = 'none'", "not an algorithm"),
+    ] {
+        let message = mistake(&format!("[users.jwt]\n{jwt}\n[[rule]]\nlimit = '1/h'"));
+        assert!(message.contains(cause) && !message.contains("hunter2"), "{message}");
+    }
+}
