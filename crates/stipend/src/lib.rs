@@ -52,3 +52,9 @@ pub use key::{Key, KeyKind};
 pub use limit::{Calendar, Limit, LimitKind, Limits, parse_duration};
 pub use limiter::{Limiter, LimiterBuilder, OnError, Receipt};
 pub use store::application::{AllowanceStorage, SavedAllowance};
+
+/// Compiles and runs the Rust examples in the manual.
+#[cfg(all(doctest, feature = "axum"))]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/library.md")]
+struct Manual;

@@ -4,6 +4,8 @@ mod commands;
 mod database_init;
 mod database_users;
 mod identity;
+mod jwt;
+mod manual;
 mod plans;
 mod proxy;
 mod reload;

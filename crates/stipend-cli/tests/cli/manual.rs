@@ -1,0 +1,101 @@
+//! The configurations in the manual do what it says.
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::{Folder, Stipend, Upstream, read_head};
+
+fn page(name: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(name)).unwrap()
+}
+
+fn toml_blocks(text: &str) -> impl Iterator<Item = &str> {
+    text.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0)
+}
+
+fn serve(name: &str, heading: &str) -> (Upstream, Stipend) {
+    let (text, upstream) = (page(name), Upstream::start());
+    let section = text.split_once(&format!("# {heading}\n")).unwrap().1;
+    let server = Stipend::in_front_of(&upstream, toml_blocks(section).next().unwrap());
+    (upstream, server)
+}
+
+#[test]
+fn the_configuration_pages_examples_are_valid() {
+    let text = page("docs/configuration.md");
+    let blocks: Vec<_> = toml_blocks(&text).collect();
+    assert!(blocks.len() >= 2);
+    for block in blocks {
+        let check = Folder::with_config(block).run(&["check"]);
+        assert_eq!(
+            (check.status, check.stdout.contains("warning")),
+            (Some(0), false),
+            "{block}{}",
+            check.stderr
+        );
+    }
+}
+
+#[test]
+fn the_readme_gives_two_users_different_limits() {
+    let (_upstream, server) = serve("README.md", "A limit for each user");
+    assert_eq!(
+        ["alice-token", "bob-token", "other"].map(|token| server
+            .get("/")
+            .bearer(token)
+            .send()
+            .quota()),
+        [(1000, 999), (100, 99), (20, 19)]
+    );
+}
+
+#[test]
+fn the_saas_recipe_refunds_failures_and_bounds_exports() {
+    let (upstream, server) = serve("docs/limits.md", "SaaS plans");
+    let failing = server.get("/").bearer("free-token").header("Want-Status", "500");
+    assert_eq!(failing.statuses(10), [500; 10]);
+
+    let export = server.call("POST", "/exports").bearer("pro-token");
+    let running: Vec<_> = (0..5).map(|_| export.clone().header("Want-Hold", "1").open()).collect();
+    upstream.wait_for_requests(15);
+    let refusal = export.send();
+    assert_eq!((refusal.status, refusal.quota()), (429, (5, 0)));
+    assert_eq!(server.get("/").bearer("pro-token").send().quota().0, 10);
+    upstream.release(5);
+    assert!(running.into_iter().all(|mut stream| read_head(&mut stream).status == 200));
+}
+
+#[test]
+fn the_login_recipe_counts_only_failures() {
+    let (_upstream, server) = serve("docs/limits.md", "Login protection");
+    let login = server.call("POST", "/login");
+    assert_eq!(login.passed(20), 20);
+    assert_eq!(
+        login.clone().header("Want-Status", "401").statuses(6),
+        [401, 401, 401, 401, 401, 429]
+    );
+    assert_eq!([login.status(), server.get("/").status()], [429, 200]);
+}
+
+#[test]
+fn the_llm_recipe_charges_the_tokens_that_were_used() {
+    let (_upstream, server) = serve("docs/limits.md", "LLM token budgets");
+    let chat = |used: u32| {
+        server
+            .call("POST", "/v1/chat")
+            .bearer("a-token")
+            .header("Want-Header", &format!("X-Tokens-Used={used}"))
+            .send()
+    };
+    assert_eq!(chat(30_000).quota().1 / 1000, 70);
+    assert_eq!([chat(90_000).status, chat(1).status], [200, 429]);
+}
+
+#[test]
+fn the_organisation_recipe_does_not_let_retries_use_up_the_shared_limit() {
+    let (_upstream, server) = serve("docs/limits.md", "An organisation's limit over its users'");
+    assert_eq!(
+        ["ann-token", "ben-token"].map(|token| server.get("/").bearer(token).passed(160)),
+        [100, 50]
+    );
+}
