@@ -3,15 +3,20 @@
 use serde::Serialize;
 use stipend::http::whole_seconds;
 use stipend::policy::Outcome;
+use utoipa::ToSchema;
 
 /// The figures are those of the `X-Rate-Limit-*` headers, and null where no limit applied.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, ToSchema)]
+#[schema(as = Decision)]
 pub struct DecisionJson<'a> {
     pub allowed: bool,
+    /// The rule with the longest wait or, on an admission, the least remaining.
     pub rule: Option<&'a str>,
     pub limit: Option<u64>,
     pub remaining: Option<u64>,
+    /// Seconds until the allowance is full.
     pub reset: Option<u64>,
+    /// Seconds until the same request passes. Null if it passed, or never can.
     pub retry_after: Option<u64>,
     /// The shadow rules that would have refused.
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -1,17 +1,22 @@
 //! The `stipend` binary: exact per-user rate limits in front of any HTTP API.
 
+mod api;
 mod commands;
 mod config;
 mod connect;
 mod database;
 mod decision_json;
+mod envoy;
 mod failure;
+mod forward_auth;
 mod gate;
+mod hearsay;
 mod proxy;
 mod replay;
 mod report;
 mod request_json;
 mod serve;
+mod snippet;
 mod tls;
 mod users;
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -23,7 +24,9 @@ impl Tls {
         let chain = certificates(&cert).map_err(|cause| ("cert", cause))?;
         let secret = read(&key, "private key without a passphrase", PrivateKeyDer::from_pem_slice)
             .map_err(|cause| ("key", cause))?;
-        let built = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, secret);
+        let built = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret));
         let mut config = built.map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => {
                 ("key", format!("{key:?} is not the key of the first certificate in {cert:?}"))
@@ -45,9 +48,17 @@ pub fn client(ca: Option<&Path>, protocol: &[u8]) -> Result<Arc<ClientConfig>, S
     if roots.is_empty() {
         return Err("there is no usable certificate authority; name a PEM file that has one".into());
     }
-    let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?;
+    let mut config = builder.with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = vec![protocol.into()];
     Ok(Arc::new(config))
+}
+
+#[allow(deprecated, reason = "ring is the provider that builds everywhere")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {

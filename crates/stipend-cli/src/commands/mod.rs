@@ -4,6 +4,7 @@ mod check;
 mod init;
 mod replay;
 mod serve;
+mod snippet;
 
 use clap::Parser;
 
@@ -21,6 +22,8 @@ pub enum Command {
     Check(check::Check),
     /// Try limits on access logs, and report who would have been refused
     Replay(replay::Replay),
+    /// Print the configuration with which nginx, Traefik, Caddy or Envoy asks Stipend
+    Snippet(snippet::Snippet),
 }
 
 const EXIT_STATUS: &str =
@@ -31,6 +34,7 @@ impl Command {
         match self {
             Self::Serve(command) => command.run(),
             Self::Init(command) => command.run(),
+            Self::Snippet(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::Replay(command) => command.run(),
         }

@@ -13,7 +13,11 @@ use rustls::ClientConfig;
 pub struct Listen(pub SocketAddr);
 
 impl Listen {
-    pub const DEFAULT: Self = Self(SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8080)));
+    pub const DEFAULT: Self = Self::loopback(8080);
+
+    pub const fn loopback(port: u16) -> Self {
+        Self(SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)))
+    }
 }
 
 impl FromStr for Listen {

@@ -4,12 +4,14 @@
 //! mistake that serde cannot see is a [`Mistake`], which names its key and is located afterwards.
 
 mod address;
+mod api;
 mod document;
 mod flags;
 mod jwt;
 mod mistake;
 mod offline;
 mod origin;
+mod proxies;
 mod response;
 mod rule;
 mod store;
@@ -28,9 +30,11 @@ use stipend::http::Responder;
 use stipend::policy::Policy;
 
 pub use address::{Listen, UpstreamUrl};
+pub use api::ApiConfig;
 pub use flags::{Flags, RuleFlags};
 pub use offline::{Offline, Omissions, UserLookup};
 pub use origin::{DEFAULT_FILE, Origin};
+pub use proxies::{EnvoyConfig, ForwardAuth};
 pub use store::{StoreConfig, StoreUrl};
 pub use users::UsersConfig;
 
@@ -47,6 +51,9 @@ pub struct Config {
     pub upstream: Option<UpstreamUrl>,
     pub upstream_timeout: Duration,
     pub policy: Arc<Policy>,
+    pub forward_auth: Option<ForwardAuth>,
+    pub api: Option<ApiConfig>,
+    pub envoy: Option<EnvoyConfig>,
     pub responder: Responder,
     pub store: StoreConfig,
     pub users: UsersConfig,
@@ -57,7 +64,7 @@ pub struct Config {
 }
 
 /// A reload cannot apply these keys, or anything below them.
-const START_UP_KEYS: &[&str] = &["listen", "store", "tls"];
+const START_UP_KEYS: &[&str] = &["listen", "store", "tls", "api.listen", "api.tls", "envoy"];
 
 impl Config {
     /// The keys that differ from `running` and take effect only after a restart.
@@ -75,6 +82,9 @@ struct File {
     upstream: Option<Parsed<UpstreamUrl>>,
     upstream_ca: Option<Text>,
     upstream_timeout: Option<Parsed<Span>>,
+    forward_auth: Option<Parsed<ForwardAuth>>,
+    api: Option<api::Section>,
+    envoy: Option<proxies::EnvoySection>,
     trusted_proxies: List<Text>,
     free_preflight: Option<bool>,
     ipv6_prefix: Option<u8>,
@@ -97,6 +107,9 @@ impl File {
             tls: tls::load("tls", self.tls)?,
             upstream: tls::verified(self.upstream.map(|upstream| upstream.0), self.upstream_ca)?,
             upstream_timeout,
+            forward_auth: self.forward_auth.map(|proxy| proxy.0),
+            api: self.api.map(api::Section::into_config).transpose()?,
+            envoy: self.envoy.map(proxies::EnvoySection::into_config).transpose()?,
             responder: self.response.responder(),
             store: self.store.into_config(&self.rule, &policy, self.users.has_source())?,
             users: self.users.into_config(&policy)?,
@@ -114,6 +127,7 @@ impl File {
             ));
         }
         config.warnings = warnings::of(&config);
+        config.warnings.extend(proxies::check(&config, !self.trusted_proxies.is_empty())?);
         Ok(config)
     }
 

@@ -21,6 +21,11 @@ pub(super) async fn answer(
     peer: IpAddr,
 ) -> Response<ResponseBody<Incoming>> {
     let gate = server.gate();
+    if let Some(proxy) = gate.config.forward_auth {
+        return crate::forward_auth::answer(&gate, proxy, request.headers(), peer)
+            .await
+            .map(Into::into);
+    }
     let responder = gate.responder();
     let facts = Request::from_http(&request).with_peer(peer);
     let facts = if request.body().is_end_stream() { facts } else { facts.with_body() };

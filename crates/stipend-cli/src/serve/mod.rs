@@ -51,8 +51,9 @@ pub async fn run(origin: Origin) -> Result<(), Failure> {
 
     let front =
         Listener::bind("listen", gate.config.listen).await?.with_tls(gate.config.tls.as_ref());
+    let others = crate::api::start(&server).await? + &crate::envoy::start(&server).await?;
     // Nobody need be reading the output for the server to run.
-    let _ = print(&greeting(&gate.config, front.address()));
+    let _ = print(&(others + &greeting(&gate.config, front.address())));
     front.serve(&server, front::answer);
 
     tokio::spawn(reload::follow(server.clone(), origin, text, gate, hangups));
@@ -62,6 +63,12 @@ pub async fn run(origin: Origin) -> Result<(), Failure> {
 }
 
 fn greeting(config: &Config, mut address: SocketAddr) -> String {
+    if let Some(proxy) = config.forward_auth {
+        let (rules, word) = (report::rules(config), proxy.to_string().to_lowercase());
+        return format!(
+            "Stipend listens on {address}, and judges the requests that {proxy} describes.\n{rules}For {proxy}'s side, run: stipend snippet {word}\n"
+        );
+    }
     let role = match &config.upstream {
         Some(upstream) => format!("in front of {upstream}"),
         None => "and answers 200 or 429 itself, as there is no upstream".to_owned(),

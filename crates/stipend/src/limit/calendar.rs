@@ -64,6 +64,12 @@ impl Calendar {
         Ok(Self { zone: self.zone.clone(), start })
     }
 
+    /// What [`in_zone`](Self::in_zone) and [`starting`](Self::starting) make this calendar from.
+    #[cfg(feature = "http")]
+    pub(crate) fn parts(&self) -> (&str, DateTime) {
+        (self.zone.iana_name().unwrap_or("UTC"), self.start)
+    }
+
     fn read_start(&self, text: &str) -> Option<DateTime> {
         let local = |instant| self.zone.to_datetime(instant);
         let start = match text.parse::<i64>() {

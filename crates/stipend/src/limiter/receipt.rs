@@ -101,6 +101,20 @@ impl Limiter {
     }
 }
 
+#[cfg(feature = "http")]
+impl Limiter {
+    /// Starts settlements that no [`Receipt`] of this process keeps.
+    pub(crate) fn settle_charges(
+        &self,
+        charges: &[Charge<'_>],
+        in_memory: &[bool],
+    ) -> impl Future<Output = Result<Decision, Error>> + Send + use<> {
+        let places =
+            (0..charges.len()).map(|at| self.place(charges, at).filter(|_| !in_memory[at]));
+        self.dispatch(Operation::Settle, charges, places).answer()
+    }
+}
+
 /// Frees the slots of a take whose caller left before the answer. Freeing a lease that was never
 /// granted does nothing.
 struct Unanswered<'a> {
@@ -189,6 +203,12 @@ impl Receipt {
     #[cfg(feature = "http")]
     pub(crate) fn holds_slots(&self) -> bool {
         !self.0.slots.is_empty()
+    }
+
+    /// What names the slots in a shared store.
+    #[cfg(feature = "http")]
+    pub(crate) fn lease(&self) -> Option<u64> {
+        self.0.slots.first()?.charge.borrow().terms.lease
     }
 
     /// The allowance of the charge at `position`, if a settlement has changed it.

@@ -181,7 +181,7 @@ impl<'a> Facts<'a> {
             self.policy.missing_address.call_once(|| {
                 tracing::warn!(
                     "a request has no client address, so all such requests share one allowance; with \
-                     axum, serve `app.into_make_service_with_connect_info::<SocketAddr>()`"
+                     the decision API, send `ip`; with axum, serve `app.into_make_service_with_connect_info::<SocketAddr>()`"
                 );
             });
             return UNKNOWN_ADDRESS.into();

@@ -23,6 +23,7 @@ mod fact;
 mod matching;
 mod outcome;
 mod overrides;
+mod portable;
 mod request;
 mod route;
 mod rule;
@@ -43,6 +44,8 @@ pub use matching::{Match, Source};
 pub use outcome::Outcome;
 #[doc(hidden)]
 pub use overrides::Overrides;
+#[doc(hidden)]
+pub use portable::PortableReceipt;
 pub use request::Request;
 pub use rule::Rule;
 pub use rule_builder::{RuleBuilder, SettingError};

@@ -179,7 +179,7 @@ impl Outcome {
     }
 
     /// The enforced decision first, each with the matches whose charges it decided.
-    fn decisions(&self) -> impl Iterator<Item = (&[Match], &Decision)> {
+    pub(super) fn decisions(&self) -> impl Iterator<Item = (&[Match], &Decision)> {
         let shadows = self.shadows().map(|(found, decision)| (slice::from_ref(found), decision));
         [(&self.0.bill.enforced[..], &self.0.decision)].into_iter().chain(shadows)
     }

@@ -89,6 +89,11 @@ impl Rule {
         self.wait
     }
 
+    /// The headers that describe the rule's limits, if it chooses them itself.
+    pub fn headers(&self) -> Option<Headers> {
+        self.headers
+    }
+
     /// Every limit that is written in the rule: its own, its plans' and its guests'.
     pub fn limits(&self) -> impl Iterator<Item = Limit> {
         let plans = self.plans.iter().map(|(_, limits)| limits);

@@ -1,0 +1,54 @@
+//! The concurrent slots of admissions, held until their receipts are settled or expire.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use stipend::policy::{Bill, Outcome};
+use stipend::{Error, ErrorKind, LimitKind, Limiter};
+use tokio::task::AbortHandle;
+
+use super::receipt::Stub;
+
+const MAX_HELD: usize = 100_000;
+
+/// A receipt that another instance settles frees its slots at once. This is only how long we go on
+/// renewing a lease that is gone, and how late an expiry may be.
+const POLL: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Held(Mutex<HashMap<Stub, (Outcome, AbortHandle)>>);
+
+impl Held {
+    pub(super) fn require_room(&self, bill: &Bill) -> Result<(), Error> {
+        let mut limits = bill.matches().flat_map(|found| found.limits().iter());
+        if limits.any(|limit| limit.kind() == LimitKind::Concurrent)
+            && self.0.lock().len() >= MAX_HELD
+        {
+            return Err(Error::new(ErrorKind::Busy, "too many receipts hold concurrent slots"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn hold(self: &Arc<Self>, stub: Stub, outcome: Outcome, limiter: Limiter) {
+        let held = self.clone();
+        let mut all = self.0.lock();
+        let watch = tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(POLL).await;
+                if stub.has_expired(&limiter) || stub.is_spent(&limiter).await.unwrap_or(false) {
+                    return held.release(stub);
+                }
+            }
+        });
+        all.insert(stub, (outcome, watch.abort_handle()));
+    }
+
+    pub(super) fn release(&self, stub: Stub) {
+        let removed = self.0.lock().remove(&stub);
+        if let Some((_freed_on_drop, watch)) = removed {
+            watch.abort();
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! An outcome, as Envoy reads it.
+
+use bytes::Bytes;
+use envoy_types::pb::envoy::config::core::v3::HeaderValue;
+use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitResponse;
+use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::rate_limit::Unit;
+use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::{
+    Code, DescriptorStatus, RateLimit,
+};
+use envoy_types::pb::google::protobuf;
+use http::Response;
+use stipend::Limit;
+use stipend::http::{Audience, Responder, whole_seconds};
+use stipend::policy::Outcome;
+
+/// All descriptors form one decision, so each gets the status of its tightest allowance.
+pub(super) fn of(
+    outcome: &Outcome,
+    responder: &Responder,
+    audience: Audience,
+    descriptors: usize,
+) -> RateLimitResponse {
+    let (code, response) = if outcome.is_allowed() {
+        let mut response = Response::default();
+        responder.add_headers(outcome, audience, response.headers_mut());
+        (Code::Ok, response)
+    } else {
+        (Code::OverLimit, responder.refusal(outcome, audience))
+    };
+    let mut status = DescriptorStatus { code: code.into(), ..Default::default() };
+    if let Some((found, allowance)) = outcome.allowance() {
+        let (limit, narrow) = (allowance.limit(), |count| u32::try_from(count).unwrap_or(u32::MAX));
+        status.current_limit = Some(RateLimit {
+            name: found.rule().name().to_owned(),
+            requests_per_unit: narrow(limit.count()),
+            unit: unit(&limit).into(),
+        });
+        status.limit_remaining = narrow(allowance.remaining());
+        // Envoy's own `Retry-After`, where it is turned on, is made from this.
+        let seconds = whole_seconds(allowance.retry_after().unwrap_or(allowance.reset()));
+        status.duration_until_reset =
+            Some(protobuf::Duration { seconds: seconds as i64, nanos: 0 });
+    }
+    carrying(response, status, descriptors)
+}
+
+/// Refuses with the response to an error. Envoy has only one status for it, which is 429.
+pub(super) fn undecided(response: Response<Bytes>, descriptors: usize) -> RateLimitResponse {
+    carrying(
+        response,
+        DescriptorStatus { code: Code::OverLimit.into(), ..Default::default() },
+        descriptors,
+    )
+}
+
+fn carrying(
+    response: Response<Bytes>,
+    status: DescriptorStatus,
+    descriptors: usize,
+) -> RateLimitResponse {
+    let headers = response.headers().iter().map(|(name, value)| HeaderValue {
+        key: name.as_str().to_owned(),
+        value: String::from_utf8_lossy(value.as_bytes()).into_owned(),
+        ..Default::default()
+    });
+    RateLimitResponse {
+        overall_code: status.code,
+        statuses: vec![status; descriptors],
+        response_headers_to_add: headers.collect(),
+        raw_body: response.into_body().into(),
+        ..Default::default()
+    }
+}
+
+/// Envoy has no unit for a window such as ten minutes.
+fn unit(limit: &Limit) -> Unit {
+    match (limit.months(), limit.window().unwrap_or_default().as_millis()) {
+        (Some(1), _) => Unit::Month,
+        (Some(12), _) => Unit::Year,
+        (None, 1_000) => Unit::Second,
+        (None, 60_000) => Unit::Minute,
+        (None, 3_600_000) => Unit::Hour,
+        (None, 86_400_000) => Unit::Day,
+        (None, 604_800_000) => Unit::Week,
+        _ => Unit::Unknown,
+    }
+}

@@ -1,0 +1,86 @@
+# Rate limits by Stipend. This is a whole configuration for `envoy -c`. For a listener that you
+# already have, copy the ratelimit filter, the `stipend` cluster and the settings with a comment.
+static_resources:
+  listeners:
+    - address:
+        socket_address: { address: "{{ plan.listen.ip() }}", port_value: {{ plan.listen.port() }} }
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: app
+                # Otherwise a client states its own address. Behind a load balancer, add
+                # xff_num_trusted_hops.
+                use_remote_address: true
+                # Otherwise PHP would read X_Api_Key as a token that Stipend was not shown.
+                common_http_protocol_options: { headers_with_underscores_action: DROP_HEADER }
+                http_filters:
+                  - name: envoy.filters.http.ratelimit
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
+                      domain: stipend
+                      timeout: {{ plan.timeout_seconds }}s
+                      failure_mode_deny: true
+                      status_on_error: { code: ServiceUnavailable }
+                      rate_limited_as_resource_exhausted: true
+                      rate_limit_service:
+                        transport_api_version: V3
+                        grpc_service: { envoy_grpc: { cluster_name: stipend } }
+                      rate_limits:
+                        - actions:
+                            - remote_address: {}
+                            - request_headers: { header_name: ":method", descriptor_key: method }
+                            - request_headers: { header_name: ":path", descriptor_key: path, skip_if_absent: true }
+                            - request_headers: { header_name: ":authority", descriptor_key: host, skip_if_absent: true }
+                            {%- for name in plan.read %}
+                            - request_headers: { header_name: "{{ name }}", descriptor_key: "header:{{ name }}", skip_if_absent: true }
+                            {%- endfor %}
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                route_config:
+                  virtual_hosts:
+                    - name: app
+                      domains: ["*"]
+                      routes:
+                        - match: { prefix: / }
+                          route: { cluster: app }
+
+  clusters:
+    - name: stipend
+      {%- call cluster(name = "stipend", endpoint = plan.stipend) %}{% endcall %}
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config: { http2_protocol_options: { max_concurrent_streams: 256 } }
+      {%- if let Some(ca) = plan.ca %}
+      transport_socket:
+        name: envoy.transport_sockets.tls
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+          common_tls_context:
+            alpn_protocols: [h2]
+            validation_context:
+              trusted_ca: { filename: "{{ ca }}" }
+              match_typed_subject_alt_names:
+                - san_type: {% if plan.stipend.is_address() %}IP_ADDRESS{% else %}DNS{% endif %}
+                  matcher: { exact: "{{ plan.stipend.host }}" }
+      {%- endif %}
+
+    - name: app
+      {%- call cluster(name = "app", endpoint = plan.upstream) %}{% endcall %}
+
+{%- macro cluster(name, endpoint) %}
+      {%- if !endpoint.is_address() %}
+      type: STRICT_DNS
+      dns_lookup_family: V4_PREFERRED
+      {%- endif %}
+      load_assignment:
+        cluster_name: {{ name }}
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address: { address: "{{ endpoint.host }}", port_value: {{ endpoint.port }} }
+{%- endmacro %}

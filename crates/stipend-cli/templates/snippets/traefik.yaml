@@ -1,0 +1,35 @@
+# Rate limits by Stipend. This is dynamic configuration for Traefik 3. Save it as stipend.yaml, and run:
+#
+#   traefik --entryPoints.web.address={{ plan.listen }} --providers.file.filename=stipend.yaml
+#
+# For routers that you already have, keep only the middleware, and name it as stipend@file.
+http:
+  middlewares:
+    stipend:
+      forwardAuth:
+        address: "{{ plan.scheme() }}://{{ plan.stipend }}/"
+        {%- if let Some(ca) = plan.ca %}
+        tls:
+          ca: "{{ ca }}"
+        {%- endif %}
+        # With true, a client could describe its own request.
+        trustForwardHeader: false
+        maxResponseBodySize: 65536
+        # On success, Traefik gives these to the application and not to the client. The application
+        # can copy them into its response.
+        authResponseHeaders:
+          {%- for name in plan.added() %}
+          - {{ self::canonical(name) }}
+          {%- endfor %}
+
+  routers:
+    app:
+      rule: PathPrefix(`/`)
+      middlewares: [stipend]
+      service: app
+
+  services:
+    app:
+      loadBalancer:
+        servers:
+          - url: "http://{{ plan.upstream }}"
