@@ -89,7 +89,9 @@ fn in_headers(mut response: Response<Bytes>) -> Response<Bytes> {
     let body = String::from_utf8_lossy(&body);
     let (prolog, rest) = body.split_once('\n').unwrap_or(("", &body));
     for (name, line) in [(PROLOG, prolog), (BODY, rest.trim_end())] {
-        if let Ok(line) = HeaderValue::try_from(line.replace(|c: char| c.is_ascii_control(), " ")) {
+        if let Ok(line) =
+            HeaderValue::from_bytes(line.replace(|c: char| c.is_ascii_control(), " ").as_bytes())
+        {
             headers.insert(name, line);
         }
     }

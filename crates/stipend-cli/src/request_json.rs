@@ -112,7 +112,7 @@ impl RequestJson {
             let Some(value) = text(value).map_err(|cause| format!("{name}: {cause}"))? else {
                 continue;
             };
-            let value = HeaderValue::try_from(value)
+            let value = HeaderValue::from_bytes(value.as_bytes())
                 .map_err(|_| format!("{name}: the value has a control character"))?;
             if self.headers.len() == MAX_ENTRIES {
                 return Err(format!("there are more than {MAX_ENTRIES}"));

@@ -23,6 +23,7 @@
 //! | `sqlite`, `postgres`, `mysql` | `store::SqlStore`, in Stipend's tables or the application's user table |
 //! | `redis` | `store::RedisStore`, for Redis or Valkey: one server, Sentinel or Cluster |
 //! | `conformance` | `store::conformance`, the tests that a store of your own must pass |
+//! | `actix`, `tonic` | The same `RateLimit` for actix-web, and refusals as gRPC statuses |
 //! | `http` | `policy`, which turns requests into charges, and the wording of responses |
 
 mod arithmetic;

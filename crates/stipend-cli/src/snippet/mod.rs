@@ -123,7 +123,14 @@ impl Plan {
             TokenPlace::Header(name) => Some(name.as_str()),
             TokenPlace::Query(_) => None,
         });
-        let read = config.policy.header_names().chain(token_headers).chain(["accept", "origin"]);
+        // The host and the address are entries of their own.
+        let is_entry = |name: &&str| ["host", "x-forwarded-for"].contains(name);
+        let read = config
+            .policy
+            .header_names()
+            .filter(|name| !is_entry(name))
+            .chain(token_headers)
+            .chain(["accept", "origin"]);
         Ok(Self {
             listen: layout.listen.0,
             upstream: layout.upstream,

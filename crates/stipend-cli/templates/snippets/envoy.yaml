@@ -39,6 +39,21 @@ static_resources:
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                      {%- if !plan.replaced.is_empty() %}
+                      # Otherwise an application that sends these too would double them.
+                      upstream_http_filters:
+                        - name: envoy.filters.http.header_mutation
+                          typed_config:
+                            "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+                            mutations:
+                              response_mutations:
+                                {%- for name in plan.replaced %}
+                                - remove: {{ name }}
+                                {%- endfor %}
+                        - name: envoy.filters.http.upstream_codec
+                          typed_config:
+                            "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
+                      {%- endif %}
                 route_config:
                   virtual_hosts:
                     - name: app

@@ -12,3 +12,5 @@ mod reload;
 mod replay;
 mod stores;
 mod support;
+mod tls;
+mod ways_in;

@@ -9,6 +9,8 @@ use crate::policy::Request;
 pub struct Audience {
     pub(super) is_cross_origin: bool,
     pub(super) wants_xml: bool,
+    #[cfg(feature = "tonic")]
+    pub(super) is_grpc: bool,
 }
 
 impl Audience {
@@ -16,6 +18,11 @@ impl Audience {
     pub fn of(request: &Request<'_>) -> Self {
         let format = request.query_values("_format").last();
         Self {
+            #[cfg(feature = "tonic")]
+            is_grpc: request
+                .headers()
+                .get(http::header::CONTENT_TYPE)
+                .is_some_and(|sent| sent.as_bytes().starts_with(b"application/grpc")),
             is_cross_origin: request.headers().contains_key(ORIGIN),
             wants_xml: format
                 .map_or_else(|| prefers_xml(request), |format| format.eq_ignore_ascii_case("xml")),

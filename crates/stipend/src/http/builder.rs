@@ -25,6 +25,8 @@ pub struct RateLimitBuilder {
     responder: Responder,
     user: Option<UserType>,
     custom_refusal: Option<CustomRefusal>,
+    #[cfg(feature = "tonic")]
+    speaks_grpc: bool,
 }
 
 impl RateLimitBuilder {
@@ -37,6 +39,8 @@ impl RateLimitBuilder {
             responder: Responder::default(),
             user: None,
             custom_refusal: None,
+            #[cfg(feature = "tonic")]
+            speaks_grpc: false,
         }
     }
 
@@ -117,6 +121,14 @@ impl RateLimitBuilder {
         self
     }
 
+    /// Refuses gRPC calls with `RESOURCE_EXHAUSTED`, a `RetryInfo` and a `QuotaFailure`, since gRPC
+    /// clients take a 429 for an outage. Other requests to the same server still get a 429.
+    #[cfg(feature = "tonic")]
+    pub fn grpc(mut self) -> Self {
+        self.speaks_grpc = true;
+        self
+    }
+
     /// Fails if a limit, a route or another setting is wrong.
     pub fn build(self) -> Result<RateLimit, SettingError> {
         // On the rule too, since an outer `RateLimit` may be the one that writes the headers.
@@ -125,6 +137,10 @@ impl RateLimitBuilder {
         main_rule.headers.get_or_insert(headers);
         Ok(RateLimit(Arc::new(Settings {
             policy: self.policy.rule(main_rule).build()?,
+            #[cfg(feature = "actix")]
+            has_own_limiter: self.limiter.is_none(),
+            #[cfg(feature = "tonic")]
+            speaks_grpc: self.speaks_grpc,
             limiter: self.limiter.unwrap_or_default(),
             responder: self.responder.with_headers(headers),
             user: self.user,

@@ -3,20 +3,24 @@
 //! [`Responder`] writes every header and body. The adapters only translate a framework's request
 //! into a [`policy::Request`](crate::policy::Request), and the answer back.
 
+#[cfg(feature = "actix")]
+pub mod actix;
 mod audience;
-#[cfg(feature = "tower")]
+#[cfg(any(feature = "tower", feature = "actix"))]
 mod builder;
+#[cfg(feature = "tonic")]
+mod grpc;
 mod headers;
-#[cfg(feature = "tower")]
+#[cfg(any(feature = "tower", feature = "actix"))]
 mod rate_limit;
 mod responder;
 #[cfg(feature = "tower")]
 pub mod tower;
 
 pub use audience::Audience;
-#[cfg(feature = "tower")]
+#[cfg(any(feature = "tower", feature = "actix"))]
 pub use builder::RateLimitBuilder;
 pub use headers::{Headers, whole_seconds};
-#[cfg(feature = "tower")]
+#[cfg(any(feature = "tower", feature = "actix"))]
 pub use rate_limit::RateLimit;
 pub use responder::{BodyFormat, Responder};

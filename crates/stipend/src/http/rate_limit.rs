@@ -5,16 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
-use http::{Extensions, HeaderMap, Response};
+use http::{HeaderMap, Response};
 
 use super::{Audience, RateLimitBuilder, Responder};
 use crate::policy::{Bill, Outcome, Policy, RateLimited, Request, Rule};
 use crate::{Error, InvalidValue, Limiter, Limits};
 
-pub(super) type FindUser = fn(&Extensions) -> Option<&dyn RateLimited>;
+pub(super) type FindUser<Extensions> = fn(&Extensions) -> Option<&dyn RateLimited>;
 pub(super) type CustomRefusal = Box<dyn Fn(&Outcome) -> Response<Bytes> + Send + Sync>;
 
-/// Middleware that limits each user: a tower layer, for axum and hyper. Clones share their counts.
+/// Middleware that limits each user: a tower layer for axum, hyper and tonic, and actix-web
+/// middleware. Clones share their counts.
 ///
 /// Authentication must run first and put the user, or an `Arc` of it, into the request's
 /// extensions. In axum, that means adding its layer after this one.
@@ -48,22 +49,37 @@ pub(super) struct Settings {
     pub(super) responder: Responder,
     pub(super) user: Option<UserType>,
     pub(super) custom_refusal: Option<CustomRefusal>,
+    #[cfg(feature = "actix")]
+    pub(super) has_own_limiter: bool,
+    #[cfg(feature = "tonic")]
+    pub(super) speaks_grpc: bool,
 }
 
 pub(super) struct UserType {
     name: &'static str,
-    pub(super) find: FindUser,
+    #[cfg(feature = "tower")]
+    pub(super) find: FindUser<http::Extensions>,
+    #[cfg(feature = "actix")]
+    pub(super) find_in_actix: FindUser<actix_web::dev::Extensions>,
     has_seen_request: AtomicBool,
 }
 
 impl UserType {
     pub(super) fn of<U: RateLimited + 'static>() -> Self {
-        let find: FindUser = |extensions| {
-            let user =
-                extensions.get::<U>().or_else(|| extensions.get::<Arc<U>>().map(Arc::as_ref));
-            user.map(|user| user as _)
-        };
-        Self { name: std::any::type_name::<U>(), find, has_seen_request: false.into() }
+        fn either<'a, U: RateLimited>(
+            plain: Option<&'a U>,
+            shared: Option<&'a Arc<U>>,
+        ) -> Option<&'a dyn RateLimited> {
+            plain.or(shared.map(Arc::as_ref)).map(|user| user as _)
+        }
+        Self {
+            name: std::any::type_name::<U>(),
+            #[cfg(feature = "tower")]
+            find: |extensions| either::<U>(extensions.get(), extensions.get()),
+            #[cfg(feature = "actix")]
+            find_in_actix: |extensions| either::<U>(extensions.get(), extensions.get()),
+            has_seen_request: false.into(),
+        }
     }
 
     /// The commonest mistake is a layer that runs before authentication, and so limits nobody.
@@ -130,20 +146,36 @@ impl Passage {
         &self,
         decided: Result<Outcome, Error>,
     ) -> Result<Outcome, Box<Response<Bytes>>> {
-        let Settings { responder, custom_refusal, .. } = &*self.rate_limit.0;
-        let outcome = decided.map_err(|error| responder.failure(&error, self.audience))?;
+        let outcome = decided.map_err(|error| self.failure(&error))?;
         if let Some(outer) = &self.outer {
             outer.nest(&outcome);
         }
         if outcome.is_allowed() {
             return Ok(outcome);
         }
-        let mut response = match custom_refusal {
-            Some(custom) => custom(&outcome),
-            None => responder.bare_refusal(&outcome, self.audience),
-        };
+        let mut response = self.refusal(&outcome);
         self.add_headers(&outcome, response.headers_mut());
         Err(Box::new(response))
+    }
+
+    fn refusal(&self, outcome: &Outcome) -> Response<Bytes> {
+        let settings = &*self.rate_limit.0;
+        match &settings.custom_refusal {
+            #[cfg(feature = "tonic")]
+            _ if settings.speaks_grpc && self.audience.is_grpc => {
+                super::grpc::refusal(outcome, &settings.responder.message)
+            }
+            Some(custom) => custom(outcome),
+            None => settings.responder.bare_refusal(outcome, self.audience),
+        }
+    }
+
+    fn failure(&self, error: &Error) -> Response<Bytes> {
+        #[cfg(feature = "tonic")]
+        if self.rate_limit.0.speaks_grpc && self.audience.is_grpc {
+            return super::grpc::failure(error);
+        }
+        self.rate_limit.0.responder.failure(error, self.audience)
     }
 
     /// Only the outermost `RateLimit` writes headers, for all of them.

@@ -17,6 +17,7 @@ use crate::error::invalid;
 use crate::policy::{Match, Outcome};
 use crate::{Allowance, Error, ErrorKind, InvalidValue};
 
+pub(super) const UNCHECKED: &str = "The rate limit cannot be checked at the moment.";
 const QUOTA_EXCEEDED: &str = "https://iana.org/assignments/http-problem-types#quota-exceeded";
 
 /// The form of a refusal's or an error's body.
@@ -48,7 +49,7 @@ impl FromStr for BodyFormat {
 pub struct Responder {
     headers: Headers,
     format: BodyFormat,
-    message: Cow<'static, str>,
+    pub(super) message: Cow<'static, str>,
     /// A flood is mostly refusals, so their usual body is written once.
     yii_refusal: Bytes,
 }
@@ -148,8 +149,7 @@ impl Responder {
         if error.kind() == ErrorKind::Input {
             return self.error(StatusCode::BAD_REQUEST, &error.to_string(), audience);
         }
-        let message = "The rate limit cannot be checked at the moment.";
-        let mut response = self.error(StatusCode::SERVICE_UNAVAILABLE, message, audience);
+        let mut response = self.error(StatusCode::SERVICE_UNAVAILABLE, UNCHECKED, audience);
         response.headers_mut().insert(RETRY_AFTER, 1.into());
         response
     }

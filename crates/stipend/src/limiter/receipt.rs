@@ -84,7 +84,7 @@ impl Limiter {
     }
 }
 
-#[cfg(feature = "tower")]
+#[cfg(any(feature = "tower", feature = "actix"))]
 impl Limiter {
     /// Gives back the charges of an admission that its receipt does not cover.
     pub(crate) fn refund_final_charges(&self, charges: &[Charge<'_>], decision: &Decision) {

@@ -24,7 +24,7 @@ struct Decided {
     /// One for each shadow rule, or none at all on a refusal. `None` where the store failed.
     shadows: Vec<Option<Decision>>,
     /// The outcome of middleware that sits inside the one that made this.
-    #[cfg(feature = "tower")]
+    #[cfg(any(feature = "tower", feature = "actix"))]
     nested: std::sync::OnceLock<Outcome>,
 }
 
@@ -43,7 +43,7 @@ impl Outcome {
             bill,
             decision,
             shadows,
-            #[cfg(feature = "tower")]
+            #[cfg(any(feature = "tower", feature = "actix"))]
             nested: Default::default(),
         }))
     }
@@ -185,7 +185,7 @@ impl Outcome {
     }
 }
 
-#[cfg(feature = "tower")]
+#[cfg(any(feature = "tower", feature = "actix"))]
 impl Outcome {
     pub(crate) fn nest(&self, inner: &Self) {
         let _ = self.0.nested.set(inner.clone());

@@ -1,8 +1,9 @@
 //! An HTTP/1.1 client that sends exactly what it is told, however odd.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 
+use socket2::{Domain, Socket, Type};
 use stipend_testkit::PATIENCE;
 
 /// One request, sent on a new connection each time.
@@ -10,6 +11,7 @@ use stipend_testkit::PATIENCE;
 #[must_use]
 pub struct Call {
     port: u16,
+    source: Ipv4Addr,
     head: String,
     body: Vec<u8>,
 }
@@ -24,12 +26,22 @@ pub struct Reply {
 
 impl Call {
     pub fn new(port: u16, method: &str, target: &str) -> Self {
-        Self { port, head: format!("{method} {target} HTTP/1.1\r\n"), body: Vec::new() }
+        Self {
+            port,
+            source: Ipv4Addr::LOCALHOST,
+            head: format!("{method} {target} HTTP/1.1\r\n"),
+            body: Vec::new(),
+        }
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.head += &format!("{name}: {value}\r\n");
         self
+    }
+
+    /// Sends from 127.0.0.`host`, as another client.
+    pub fn sent_from(self, host: u8) -> Self {
+        Self { source: Ipv4Addr::new(127, 0, 0, host), ..self }
     }
 
     pub fn bearer(self, token: &str) -> Self {
@@ -47,7 +59,7 @@ impl Call {
         let has = |name: &str| self.head.to_lowercase().contains(&format!("\n{name}:"));
         let host = if has("host") { "" } else { "Host: api.test\r\n" };
         let close = if has("connection") { "" } else { "Connection: close\r\n" };
-        let mut stream = connect(self.port);
+        let mut stream = connect_from(self.source, self.port);
         let head = format!("{}{host}{close}\r\n", self.head);
         // A server may answer and close before it has read all of a request that it refuses.
         let _ = stream.get_mut().write_all(&[head.as_bytes(), &self.body].concat());
@@ -81,7 +93,16 @@ impl Call {
 }
 
 pub fn connect(port: u16) -> BufReader<TcpStream> {
-    let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    connect_from(Ipv4Addr::LOCALHOST, port)
+}
+
+fn connect_from(source: Ipv4Addr, port: u16) -> BufReader<TcpStream> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    if source != Ipv4Addr::LOCALHOST {
+        socket.bind(&SocketAddr::from((source, 0)).into()).unwrap();
+    }
+    socket.connect(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into()).unwrap();
+    let stream = TcpStream::from(socket);
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     BufReader::new(stream)
 }

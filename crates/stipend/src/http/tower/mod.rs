@@ -1,7 +1,8 @@
 //! The types that [`RateLimit`] makes as a tower layer.
 //!
 //! The client's address comes from a `SocketAddr` in the request's extensions or, with the `axum`
-//! feature, from `ConnectInfo<SocketAddr>`. Requests that have neither share one allowance.
+//! feature, from `ConnectInfo<SocketAddr>` or, with `tonic`, from its connection. Requests that
+//! have none share one allowance.
 
 mod body;
 mod future;
@@ -80,5 +81,9 @@ fn peer(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "axum")]
     let peer = peer
         .or_else(|| extensions.get::<axum::extract::ConnectInfo<SocketAddr>>().map(|info| &info.0));
+    #[cfg(feature = "tonic")]
+    let peer = peer.or_else(|| {
+        extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr.as_ref()
+    });
     peer.map(SocketAddr::ip)
 }

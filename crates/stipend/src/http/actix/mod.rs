@@ -1,0 +1,150 @@
+//! The types that [`RateLimit`] makes as actix-web middleware.
+//!
+//! Build it once, outside the closure that `HttpServer` runs for each worker, and clone it in there:
+//! clones share their counts. Authentication must run first, which in actix-web means wrapping it
+//! later. A handler can take the decision as `web::ReqData<Outcome>`.
+//!
+//! ```
+//! use actix_web::{App, HttpServer, web};
+//! use stipend::http::RateLimit;
+//!
+//! let limit = RateLimit::per_address("100/10m").build()?;
+//! let server = HttpServer::new(move || {
+//!     App::new().wrap(limit.clone()).route("/", web::get().to(async || "Hello"))
+//! });
+//! # Ok::<(), stipend::BoxError>(())
+//! ```
+
+mod body;
+mod convert;
+
+use std::future::{Ready, ready};
+use std::rc::Rc;
+use std::sync::{Arc, Once};
+
+use actix_web::body::{EitherBody, MessageBody};
+use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
+use actix_web::{HttpMessage, HttpResponse};
+use futures_util::future::LocalBoxFuture;
+
+pub use body::ResponseBody;
+
+use super::rate_limit::Passage;
+use super::{Audience, RateLimit};
+use crate::Error;
+use crate::policy::{Bill, Outcome, Request};
+
+type Answer<B> = ServiceResponse<EitherBody<ResponseBody<B>>>;
+
+impl<S, B> Transform<S, ServiceRequest> for RateLimit
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = actix_web::Error> + 'static,
+    B: MessageBody + 'static,
+{
+    type Response = Answer<B>;
+    type Error = actix_web::Error;
+    type Transform = RateLimitService<S>;
+    type InitError = ();
+    type Future = Ready<Result<Self::Transform, ()>>;
+
+    fn new_transform(&self, inner: S) -> Self::Future {
+        static WARNING: Once = Once::new();
+        if self.0.has_own_limiter && Arc::strong_count(&self.0) == 1 {
+            WARNING.call_once(|| {
+                tracing::warn!(
+                    "a `RateLimit` was built for one `App` alone, so each worker counts by itself; \
+                     build it outside `HttpServer::new`, and clone it inside"
+                );
+            });
+        }
+        ready(Ok(RateLimitService { inner: Rc::new(inner), rate_limit: self.clone() }))
+    }
+}
+
+/// An actix-web service behind a [`RateLimit`].
+#[derive(Debug)]
+pub struct RateLimitService<S> {
+    inner: Rc<S>,
+    rate_limit: RateLimit,
+}
+
+impl<S, B> Service<ServiceRequest> for RateLimitService<S>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = actix_web::Error> + 'static,
+    B: MessageBody + 'static,
+{
+    type Response = Answer<B>;
+    type Error = actix_web::Error;
+    type Future = LocalBoxFuture<'static, actix_web::Result<Answer<B>>>;
+
+    forward_ready!(inner);
+
+    fn call(&self, request: ServiceRequest) -> Self::Future {
+        let (passage, bill) = assess(&self.rate_limit, &request);
+        let inner = self.inner.clone();
+        Box::pin(async move {
+            let decided = async { bill?.take(passage.rate_limit.limiter()).await }.await;
+            let outcome = match passage.admit(decided) {
+                Ok(outcome) => outcome,
+                Err(refusal) => {
+                    return Ok(request
+                        .into_response(convert::response(*refusal))
+                        .map_into_right_body());
+                }
+            };
+            request.extensions_mut().insert(outcome.clone());
+            match inner.call(request).await {
+                Ok(mut response) => {
+                    settle(&passage, &outcome, response.response()).await;
+                    add_headers(&passage, &outcome, response.response_mut());
+                    Ok(response
+                        .map_body(|_, body| ResponseBody::new(body, outcome))
+                        .map_into_left_body())
+                }
+                // Middleware further in may end a request with an error, which becomes its response.
+                Err(mut error) => {
+                    settle(&passage, &outcome, &error.error_response()).await;
+                    error.add_response_mapper(move |mut response| {
+                        add_headers(&passage, &outcome, &mut response);
+                        response
+                    });
+                    Err(error)
+                }
+            }
+        })
+    }
+}
+
+fn assess(rate_limit: &RateLimit, request: &ServiceRequest) -> (Passage, Result<Bill, Error>) {
+    let (uri, headers) = (request.uri(), convert::headers(request.headers()));
+    let target = uri.path_and_query().map_or("/", |target| target.as_str());
+    // `match_pattern` would read the path as it was sent, but the router reads it decoded.
+    let route = request.resource_map().match_pattern(request.match_info().as_str());
+    let mut facts = Request::new(request.method().as_str(), target).with_headers(&headers);
+    facts = uri.host().map_or(facts, |host| facts.with_host(host));
+    facts = route.as_deref().map_or(facts, |route| facts.with_route(route));
+    facts = request.peer_addr().map_or(facts, |peer| facts.with_peer(peer.ip()));
+
+    let extensions = request.extensions();
+    let user = rate_limit.0.user.as_ref().and_then(|user| (user.find_in_actix)(&extensions));
+    let passage = Passage {
+        rate_limit: rate_limit.clone(),
+        audience: Audience::of(&facts),
+        outer: extensions.get().cloned(),
+    };
+    (passage, rate_limit.assess(facts, user))
+}
+
+async fn settle<B>(passage: &Passage, outcome: &Outcome, response: &HttpResponse<B>) {
+    passage.refund_if_refused_within(outcome);
+    if outcome.has_estimates() {
+        let status = response.status().as_u16().try_into().unwrap_or_default();
+        outcome.settle_by_response(status, &convert::headers(response.headers())).await;
+    }
+}
+
+fn add_headers<B>(passage: &Passage, outcome: &Outcome, response: &mut HttpResponse<B>) {
+    let mut headers = convert::headers(response.headers());
+    passage.add_headers(outcome, &mut headers);
+    *response.headers_mut() = convert::actix_headers(&headers);
+}

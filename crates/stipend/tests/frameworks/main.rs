@@ -1,0 +1,4 @@
+//! `RateLimit` in frameworks other than axum.
+
+mod actix;
+mod tonic;
