@@ -11,9 +11,10 @@ use super::{Config, Origin};
 use crate::failure::Failure;
 
 /// Named one by one, so that a misspelt key is still an error.
-const SERVING_KEYS: [&str; 11] = [
+const SERVING_KEYS: [&str; 12] = [
     "listen",
     "upstream",
+    "upstream_ca",
     "upstream_timeout",
     "tls",
     "forward_auth",

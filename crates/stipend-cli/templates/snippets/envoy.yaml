@@ -76,6 +76,8 @@ static_resources:
           "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
           common_tls_context:
             alpn_protocols: [h2]
+            # Envoy stops at TLS 1.2 by default, where it rejects a P-384 certificate.
+            tls_params: { tls_maximum_protocol_version: TLSv1_3 }
             validation_context:
               trusted_ca: { filename: "{{ ca }}" }
               match_typed_subject_alt_names:

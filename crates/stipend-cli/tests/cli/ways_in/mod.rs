@@ -7,3 +7,4 @@ mod frameworks;
 mod peers;
 mod receipts;
 mod scenarios;
+mod yii2;

@@ -110,7 +110,7 @@ fn command(kind: Kind, folder: &Folder, snippet: &str, listen: &str) -> Command 
         }
         Kind::Envoy => {
             save("envoy.yaml", snippet);
-            "envoy -c envoy.yaml --concurrency 1 --disable-hot-restart --log-level warning --component-log-level connection:debug,pool:debug"
+            "envoy -c envoy.yaml --concurrency 1 --disable-hot-restart --log-level warning"
                 .to_owned()
         }
     };
