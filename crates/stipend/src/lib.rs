@@ -55,7 +55,7 @@ pub use limiter::{Limiter, LimiterBuilder, OnError, Receipt};
 pub use store::application::{AllowanceStorage, SavedAllowance};
 
 /// Compiles and runs the Rust examples in the manual.
-#[cfg(all(doctest, feature = "axum"))]
+#[cfg(all(doctest, feature = "actix", feature = "axum", feature = "tonic"))]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/library.md")]
 struct Manual;

@@ -1,8 +1,9 @@
+use std::io::Write;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Call, Reply, Stipend, mistake, port_after, run};
+use crate::support::{Call, Reply, Stipend, mistake, port_after, read_head, run};
 
 pub const TOKEN: &str = "0123456789abcdef";
 pub const TEN_A_DAY: &str = "[[rule]]\nby = 'user'\nlimit = '10/day'\n";
@@ -93,6 +94,12 @@ fn bad_input_names_its_cause_and_costs_nothing() {
     let oversized =
         Call::new(api.port, "POST", "/v1/check").bearer(TOKEN).header("Content-Length", "200000");
     assert_eq!(oversized.status(), 413);
+    let mut chunked = Call::new(api.port, "POST", "/v1/check")
+        .bearer(TOKEN)
+        .header("Transfer-Encoding", "chunked")
+        .open();
+    write!(chunked.get_mut(), "20001\r\n{}", " ".repeat(0x20001)).unwrap();
+    assert_eq!(read_head(&mut chunked).status, 413);
     assert_eq!(api.post("/v1/check", "{}").status(), 401);
     assert_eq!(api.post("/v1/check", "{}").bearer("0123456789abcdeF").status(), 401);
     assert_eq!(Call::new(api.port, "GET", "/v1/check").send().header("allow"), Some("POST"));
@@ -112,6 +119,18 @@ fn with_no_token_it_serves_only_programs_on_loopback() {
         api.settle(json!({ "receipt": call.send().json()["receipt"], "cost": 3 })).json()["remaining"],
         7
     );
+}
+
+#[test]
+fn a_reload_changes_the_token_and_a_secret_keeps_receipts_good() {
+    let api = Api::start(&format!("api.secret = 'for-receipts'\n{TEN_A_DAY}"));
+    let body = json!({ "receipt": api.check(json!({ "user": "7" })).json()["receipt"], "cost": 4 });
+    let file = api.stipend.folder.config();
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace(TOKEN, "another"))
+        .unwrap();
+    api.stipend.wait_for_log("reloaded the configuration", 1);
+    assert_eq!(api.settle(body.clone()).status, 401);
+    assert_eq!(api.post("/v1/settle", body).bearer("another").send().json()["remaining"], 6);
 }
 
 #[test]

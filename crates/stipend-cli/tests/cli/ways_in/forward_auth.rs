@@ -160,7 +160,7 @@ fn what_cannot_be_decided_does_not_get_through() {
     let store =
         format!("store = {{ url = 'redis://127.0.0.1:{}', on_error = 'deny' }}", free_port());
     let users = "users.list = [{ id = '1', token = 'a' }, { id = '2', token = 'b' }]";
-    for kind in ALL {
+    for (kind, when_down) in ALL.into_iter().zip([500, 500, 502, 503]) {
         let mut site = Site::start(kind, &format!("{store}\n{users}\n{ONE_A_DAY}"));
         let before = site.upstream.seen().len();
         let two_users = site.get("/?access-token=b").bearer("a").send();
@@ -168,7 +168,7 @@ fn what_cannot_be_decided_does_not_get_through() {
         assert!(two_users.body.contains("two different users"), "{kind:?}");
         assert_eq!(site.get("/").status(), 503, "{kind:?}");
         site.stipend.process.kill();
-        assert!(site.get("/").status() >= 500, "{kind:?}");
+        assert_eq!(site.get("/").status(), when_down, "{kind:?}");
         assert_eq!(site.upstream.seen().len(), before, "{kind:?}");
     }
 }
@@ -180,5 +180,14 @@ fn every_proxy_asks_over_tls() {
     for kind in ALL {
         let site = Site::start_with(kind, ONE_A_DAY, Some(&files), |snippet, _| snippet);
         assert_eq!(site.get("/").statuses(2), [200, 429], "{kind:?}: {}", site.proxy.log());
+    }
+}
+
+#[test]
+#[ignore = "needs nginx, Traefik, Caddy and Envoy"]
+fn every_proxy_bears_with_a_rule_that_waits() {
+    for kind in ALL {
+        let site = Site::start(kind, "[[rule]]\nlimit = '1/500ms'\nwait = '20s'");
+        assert_eq!(site.get("/").statuses(3), [200; 3], "{kind:?}");
     }
 }
