@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use stipend::http::Responder;
 use stipend::policy::{Bill, Outcome, Policy, Request};
 use stipend::{Error, Limiter};
 
 use crate::config::Config;
+use crate::support::Support;
 use crate::users::{Caller, Users};
 
 /// One configuration at work. A reload makes a new one around the same limiter.
@@ -14,13 +16,27 @@ pub struct Gate {
     pub config: Config,
     pub users: Users,
     pub limiter: Limiter,
+    /// History and overrides. `None` where nobody could read the one or set the other.
+    support: Option<Arc<Support>>,
 }
 
 impl Gate {
     /// What `previous` has learned about users is kept where their settings are unchanged.
     pub fn new(config: Config, limiter: Limiter, previous: Option<&Self>) -> Arc<Self> {
         let users = Users::new(&config, previous.map(|gate| &gate.users));
-        Arc::new(Self { config, users, limiter })
+        let support = previous.and_then(|gate| gate.support.clone());
+        Arc::new(Self { config, users, limiter, support })
+    }
+
+    /// A server's first gate.
+    pub fn with_support(config: Config, limiter: Limiter, support: &Arc<Support>) -> Arc<Self> {
+        let users = Users::new(&config, None);
+        let support = (config.admin.is_some() || limiter.is_shared()).then(|| support.clone());
+        Arc::new(Self { config, users, limiter, support })
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.limiter.clock().now().try_into().unwrap_or_default()
     }
 
     pub fn policy(&self) -> &Policy {
@@ -34,15 +50,36 @@ impl Gate {
     /// Finds the request's user by its tokens, and charges it.
     pub async fn take(&self, request: Request<'_>) -> Result<Outcome, Error> {
         let caller = self.users.identify(&request).await?;
-        self.charge(self.assess(&caller, request)?).await
+        self.charge(self.assess(&caller, request)?, &caller, request).await
     }
 
     /// The rules that a known caller's request meets.
     pub fn assess(&self, caller: &Caller, request: Request<'_>) -> Result<Bill, Error> {
-        self.policy().assess(&caller.add_to(request))
+        self.with_overrides(caller.add_to(request), |request| self.policy().assess(request))
     }
 
-    pub async fn charge(&self, bill: Bill) -> Result<Outcome, Error> {
-        bill.take(&self.limiter).await
+    pub fn with_overrides<T>(
+        &self,
+        request: Request<'_>,
+        read: impl FnOnce(&Request<'_>) -> T,
+    ) -> T {
+        match &self.support {
+            Some(support) => read(&request.with_overrides(&support.overrides.in_force().table)),
+            None => read(&request),
+        }
+    }
+
+    /// The history describes a refusal by the caller and the request that the bill came from.
+    pub async fn charge(
+        &self,
+        bill: Bill,
+        caller: &Caller,
+        request: Request<'_>,
+    ) -> Result<Outcome, Error> {
+        let outcome = bill.take(&self.limiter).await?;
+        if let Some(support) = &self.support {
+            support.history.note(&outcome, &caller.add_to(request), self.policy());
+        }
+        Ok(outcome)
     }
 }

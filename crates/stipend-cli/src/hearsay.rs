@@ -30,7 +30,7 @@ pub fn log_rejection(peer: IpAddr, cause: &str) {
 
 pub async fn take(gate: &Gate, caller: &Caller, request: Request<'_>) -> Result<Outcome, Error> {
     static WARNING: Once = Once::new();
-    let outcome = gate.charge(gate.assess(caller, request)?).await?;
+    let outcome = gate.charge(gate.assess(caller, request)?, caller, request).await?;
     // `check` finds those in the file, but one may come from a user's field or an override.
     if outcome.holds_slots() {
         WARNING.call_once(|| {

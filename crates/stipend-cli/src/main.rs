@@ -1,5 +1,6 @@
 //! The `stipend` binary: exact per-user rate limits in front of any HTTP API.
 
+mod admin;
 mod api;
 mod commands;
 mod config;
@@ -11,12 +12,18 @@ mod failure;
 mod forward_auth;
 mod gate;
 mod hearsay;
+mod log;
+mod meter;
+mod per_thread;
 mod proxy;
 mod replay;
 mod report;
 mod request_json;
+mod secret;
 mod serve;
 mod snippet;
+mod support;
+mod text;
 mod tls;
 mod users;
 

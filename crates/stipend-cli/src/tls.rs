@@ -48,6 +48,10 @@ pub fn client(ca: Option<&Path>, protocol: &[u8]) -> Result<Arc<ClientConfig>, S
     if roots.is_empty() {
         return Err("there is no usable certificate authority; name a PEM file that has one".into());
     }
+    trusting(roots, protocol)
+}
+
+pub fn trusting(roots: RootCertStore, protocol: &[u8]) -> Result<Arc<ClientConfig>, String> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?;

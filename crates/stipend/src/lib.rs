@@ -58,4 +58,5 @@ pub use store::application::{AllowanceStorage, SavedAllowance};
 #[cfg(all(doctest, feature = "actix", feature = "axum", feature = "tonic"))]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/monitoring.md")]
 struct Manual;

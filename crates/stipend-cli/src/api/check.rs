@@ -65,12 +65,13 @@ pub(super) async fn check(
 ) -> Result<Response<Bytes>, Rejection> {
     let Check { request, peek } = Check::read(object).map_err(Rejection::malformed)?;
     let (gate, facts, is_peek) = (call.gate, request.facts(), peek == Some(true));
-    let bill = gate.assess(&request.caller(&gate.users).await?, facts)?;
+    let caller = request.caller(&gate.users).await?;
+    let bill = gate.assess(&caller, facts)?;
     let outcome = if is_peek {
         bill.peek(&gate.limiter).await?
     } else {
         call.held.require_room(&bill)?;
-        gate.charge(bill).await?
+        gate.charge(bill, &caller, facts).await?
     };
 
     let receipt = (outcome.is_allowed() && !is_peek).then(|| {

@@ -11,14 +11,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, ORIGIN, WWW_AUTHENTICATE};
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, ORIGIN, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use stipend::http::Audience;
-use subtle::ConstantTimeEq;
 
 use crate::config::ApiConfig;
 use crate::failure::Failure;
@@ -136,9 +135,8 @@ fn authorize(config: &ApiConfig, headers: &HeaderMap, peer: IpAddr) -> Result<()
             "With no api.token, only programs on this machine may call, and no browser.",
         );
     };
-    let sent = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
-    match sent.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")) {
-        Some((_, sent)) if sent.trim_ascii().ct_eq(token.as_bytes()).into() => Ok(()),
+    match crate::secret::bearer(headers) {
+        Some(sent) if token.is(sent) => Ok(()),
         _ => refuse("Send the API's token as `Authorization: Bearer TOKEN`."),
     }
 }
@@ -165,7 +163,7 @@ async fn read_object(body: Incoming) -> Result<Map<String, Value>, Rejection> {
     }
 }
 
-fn json(body: &impl Serialize) -> Response<Bytes> {
+pub fn json(body: &impl Serialize) -> Response<Bytes> {
     let mut text = Vec::with_capacity(512);
     let _ = serde_json::to_writer(&mut text, body);
     text.push(b'\n');

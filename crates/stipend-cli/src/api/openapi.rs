@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
 use utoipa::{IntoResponses, OpenApi, ToSchema};
 
@@ -48,8 +47,5 @@ impl IntoResponses for Rejections {
 }
 
 pub(super) fn document() -> openapi::OpenApi {
-    let mut document = Document::openapi();
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("token", bearer);
-    document
+    crate::secret::documented(Document::openapi())
 }

@@ -45,8 +45,7 @@ fn now(limiter: &Limiter) -> u64 {
 }
 
 fn signer(config: &ApiConfig) -> Hmac<Sha256> {
-    let key =
-        config.secret.as_ref().or(config.token.as_ref()).map_or(&RANDOM.1[..], String::as_bytes);
+    let key = config.secret.as_ref().map_or(&RANDOM.1[..], String::as_bytes);
     Hmac::new_from_slice(key).expect("HMAC takes a key of any length")
 }
 

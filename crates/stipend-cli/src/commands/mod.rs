@@ -5,6 +5,7 @@ mod init;
 mod replay;
 mod serve;
 mod snippet;
+mod user;
 
 use clap::Parser;
 
@@ -24,6 +25,8 @@ pub enum Command {
     Replay(replay::Replay),
     /// Print the configuration with which nginx, Traefik, Caddy or Envoy asks Stipend
     Snippet(snippet::Snippet),
+    /// See why somebody was refused, boost their limit, or reset it
+    User(user::User),
 }
 
 const EXIT_STATUS: &str =
@@ -37,6 +40,7 @@ impl Command {
             Self::Snippet(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::Replay(command) => command.run(),
+            Self::User(command) => command.run(),
         }
     }
 }

@@ -1,6 +1,5 @@
 //! `stipend serve`
 
-use std::io::IsTerminal;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -47,11 +46,6 @@ impl Serve {
             Flags { rule: self.rule, listen: self.listen, upstream, store },
         )?;
 
-        tracing_subscriber::fmt()
-            .with_writer(std::io::stderr)
-            .with_ansi(std::io::stderr().is_terminal())
-            .with_target(false)
-            .init();
         let processors = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let runtime = match self.workers.map_or_else(processors, usize::from) {
             1 => runtime::Builder::new_current_thread().enable_all().build(),

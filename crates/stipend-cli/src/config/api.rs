@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::mistake::Mistake;
 use super::value::{Parsed, Span, Text};
 use super::{Listen, tls};
+use crate::secret::Secret;
 use crate::tls::Tls;
 
 const DEFAULT_LIFETIME: Duration = Duration::from_mins(15);
@@ -16,8 +17,8 @@ const MAX_LIFETIME: Duration = Duration::from_hours(24 * 30);
 pub struct ApiConfig {
     pub listen: SocketAddr,
     pub tls: Option<Tls>,
-    pub token: Option<String>,
-    /// Signs receipts, in the token's place.
+    pub token: Option<Secret>,
+    /// Signs receipts: `secret`, or else the token.
     pub secret: Option<String>,
     pub receipt_lifetime: Duration,
 }
@@ -45,11 +46,11 @@ impl Section {
         if !(Duration::from_secs(1)..=MAX_LIFETIME).contains(&receipt_lifetime) {
             return Err(Mistake::at("api.receipt_lifetime", "a receipt lasts from 1s to 30d"));
         }
-        let secret = credential("api.secret", self.secret)?;
+        let secret = credential("api.secret", self.secret)?.or(token.clone());
         Ok(ApiConfig {
             listen,
             tls: tls::load("api.tls", self.tls)?,
-            token,
+            token: token.as_deref().map(Secret::new),
             secret,
             receipt_lifetime,
         })

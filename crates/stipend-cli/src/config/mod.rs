@@ -4,10 +4,13 @@
 //! mistake that serde cannot see is a [`Mistake`], which names its key and is located afterwards.
 
 mod address;
+mod admin;
 mod api;
 mod document;
 mod flags;
+mod history;
 mod jwt;
+mod log;
 mod mistake;
 mod offline;
 mod origin;
@@ -30,14 +33,18 @@ use stipend::http::Responder;
 use stipend::policy::Policy;
 
 pub use address::{Listen, UpstreamUrl};
+pub use admin::AdminConfig;
 pub use api::ApiConfig;
 pub use flags::{Flags, RuleFlags};
+pub use history::HistoryConfig;
 pub use offline::{Offline, Omissions, UserLookup};
 pub use origin::{DEFAULT_FILE, Origin};
 pub use proxies::{EnvoyConfig, ForwardAuth};
 pub use store::{StoreConfig, StoreUrl};
 pub use users::UsersConfig;
 
+use crate::log::Log;
+use crate::serve::UsagePath;
 use crate::tls::Tls;
 use mistake::Mistake;
 use value::{List, Parsed, Span, Text};
@@ -57,6 +64,10 @@ pub struct Config {
     pub responder: Responder,
     pub store: StoreConfig,
     pub users: UsersConfig,
+    pub usage_path: Option<UsagePath>,
+    pub admin: Option<AdminConfig>,
+    pub history: HistoryConfig,
+    pub log: Log,
     /// Settings that are valid, and probably not what was meant.
     pub warnings: Vec<String>,
     /// The values of the keys that are read only at start-up.
@@ -64,13 +75,28 @@ pub struct Config {
 }
 
 /// A reload cannot apply these keys, or anything below them.
-const START_UP_KEYS: &[&str] = &["listen", "store", "tls", "api.listen", "api.tls", "envoy"];
+const START_UP_KEYS: &[&str] = &[
+    "listen",
+    "store",
+    "tls",
+    "api.listen",
+    "api.tls",
+    "envoy",
+    "admin.listen",
+    "admin.tls",
+    "history",
+    "log",
+];
 
 impl Config {
     /// The keys that differ from `running` and take effect only after a restart.
     pub fn needs_restart(&self, running: &Self) -> Vec<&'static str> {
         let pairs = self.start_up.iter().zip(&running.start_up);
-        pairs.filter(|(new, old)| new != old).map(|((key, _), _)| *key).collect()
+        let changed = pairs.filter(|(new, old)| new != old).map(|((key, _), _)| *key);
+        // A section that is new may leave its address at the default.
+        changed
+            .chain((self.admin.is_some() && running.admin.is_none()).then_some("admin"))
+            .collect()
     }
 }
 
@@ -91,6 +117,10 @@ struct File {
     response: response::Section,
     store: store::Section,
     users: users::Section,
+    usage_path: Option<Parsed<UsagePath>>,
+    admin: Option<admin::Section>,
+    history: history::Section,
+    log: log::Section,
     rule: List<rule::Section>,
 }
 
@@ -114,6 +144,10 @@ impl File {
             store: self.store.into_config(&self.rule, &policy, self.users.has_source())?,
             users: self.users.into_config(&policy)?,
             policy: policy.into(),
+            usage_path: self.usage_path.map(|path| path.0),
+            admin: self.admin.map(admin::Section::into_config).transpose()?,
+            history: self.history.into_config()?,
+            log: self.log.into_config()?,
             warnings: Vec::new(),
             start_up: START_UP_KEYS
                 .iter()

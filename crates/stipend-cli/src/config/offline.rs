@@ -11,7 +11,7 @@ use super::{Config, Origin};
 use crate::failure::Failure;
 
 /// Named one by one, so that a misspelt key is still an error.
-const SERVING_KEYS: [&str; 12] = [
+const SERVING_KEYS: [&str; 14] = [
     "listen",
     "upstream",
     "upstream_ca",
@@ -24,6 +24,8 @@ const SERVING_KEYS: [&str; 12] = [
     "api",
     "envoy",
     "admin",
+    "history",
+    "log",
 ];
 
 const LOOKUP_KEYS: [&str; 4] = ["database", "query", "cache", "jwt"];

@@ -107,13 +107,17 @@ impl Section {
 impl StoreConfig {
     /// It does no I/O.
     pub fn limiter(&self) -> Limiter {
+        self.builder().build()
+    }
+
+    pub fn builder(&self) -> LimiterBuilder {
         let mut builder = Limiter::builder().on_error(self.on_error);
         builder = self.timeout.into_iter().fold(builder, LimiterBuilder::timeout);
         builder = self.max_keys.into_iter().fold(builder, LimiterBuilder::max_keys);
         match self.url.clone() {
-            StoreUrl::Memory => builder.build(),
-            StoreUrl::Redis(store) => builder.store(store).build(),
-            StoreUrl::Sql(store, _) => builder.store(store).build(),
+            StoreUrl::Memory => builder,
+            StoreUrl::Redis(store) => builder.store(store),
+            StoreUrl::Sql(store, _) => builder.store(store),
         }
     }
 

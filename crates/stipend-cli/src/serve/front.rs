@@ -21,6 +21,10 @@ pub(super) async fn answer(
     peer: IpAddr,
 ) -> Response<ResponseBody<Incoming>> {
     let gate = server.gate();
+    if gate.config.usage_path.as_ref().is_some_and(|path| path.0 == request.uri().path()) {
+        let facts = Request::from_http(&request).with_peer(peer);
+        return Box::pin(super::usage::answer(&gate, facts)).await.map(Into::into);
+    }
     if let Some(proxy) = gate.config.forward_auth {
         return crate::forward_auth::answer(&gate, proxy, request.headers(), peer)
             .await

@@ -6,18 +6,24 @@ pub mod listener;
 mod reload;
 mod shutdown;
 mod signals;
+mod usage;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
+pub use reload::Reload;
 pub use shutdown::Shutdown;
+pub use usage::UsagePath;
 
 use crate::config::{Config, Origin};
-use crate::failure::{Failure, print};
+use crate::failure::Failure;
 use crate::gate::Gate;
+use crate::meter::Meter;
 use crate::proxy::Pool;
+use crate::support::Support;
 use crate::{connect, report};
 use listener::Listener;
 use signals::Signals;
@@ -27,6 +33,8 @@ pub struct Server {
     gate: ArcSwap<Gate>,
     pub pool: Arc<Pool>,
     pub shutdown: Shutdown,
+    pub support: Arc<Support>,
+    last_reload: Mutex<Option<Reload>>,
 }
 
 impl Server {
@@ -34,26 +42,41 @@ impl Server {
     pub fn gate(&self) -> Arc<Gate> {
         self.gate.load_full()
     }
+
+    pub fn last_reload(&self) -> Option<Reload> {
+        self.last_reload.lock().clone()
+    }
 }
 
 pub async fn run(origin: Origin) -> Result<(), Failure> {
     let text = origin.read()?;
     let config = origin.parse(&text)?;
+    config.log.start();
     let (mut signals, hangups) = Signals::listen()?;
-    let limiter = config.store.limiter();
-    let gate = Gate::new(config, limiter, None);
+    let (mut limiter, meter) = (config.store.builder(), Arc::<Meter>::default());
+    if config.admin.is_some() {
+        let meter = meter.clone();
+        limiter = limiter.on_event(move |event| meter.count(event));
+    }
+    let limiter = limiter.build();
+    let support = Support::new(&limiter, config.history);
+    let gate = Gate::with_support(config, limiter, &support);
     connect::all(&gate).await.into_iter().try_for_each(connect::Contact::accept)?;
     let server = Arc::new(Server {
         gate: gate.clone().into(),
         pool: Arc::default(),
         shutdown: Shutdown::default(),
+        support,
+        last_reload: None.into(),
     });
+    server.support.start(&server.shutdown).await;
 
     let front =
         Listener::bind("listen", gate.config.listen).await?.with_tls(gate.config.tls.as_ref());
-    let others = crate::api::start(&server).await? + &crate::envoy::start(&server).await?;
-    // Nobody need be reading the output for the server to run.
-    let _ = print(&(others + &greeting(&gate.config, front.address())));
+    let others = crate::api::start(&server).await?
+        + &crate::envoy::start(&server).await?
+        + &crate::admin::start(&server, meter).await?;
+    gate.config.log.greet(&(others + &greeting(&gate.config, front.address())));
     front.serve(&server, front::answer);
 
     tokio::spawn(reload::follow(server.clone(), origin, text, gate, hangups));

@@ -8,7 +8,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+use serde::Serialize;
 use tokio::signal::unix::Signal;
+use utoipa::ToSchema;
 
 use super::Server;
 use crate::config::Origin;
@@ -30,6 +33,18 @@ pub(super) fn stamp(path: &Path) -> Stamp {
         file.ctime().into(),
         file.ctime_nsec().into(),
     ])
+}
+
+/// The result of the last attempt.
+#[derive(Clone, Serialize, ToSchema)]
+pub struct Reload {
+    #[serde(with = "crate::support::rfc3339")]
+    #[schema(value_type = String, format = DateTime)]
+    pub time: Timestamp,
+    /// Why the earlier configuration stays in force, if it does.
+    pub error: Option<String>,
+    /// Keys that have changed, and take effect only after a restart.
+    pub needs_restart: Vec<&'static str>,
 }
 
 struct Reloader {
@@ -77,13 +92,16 @@ impl Reloader {
             return self;
         }
         self.tried = text.clone();
-        if let Err(cause) =
-            text.and_then(|text| self.apply(&text).map_err(|failure| failure.to_string()))
-        {
+        let error =
+            text.and_then(|text| self.apply(&text).map_err(|failure| failure.to_string())).err();
+        if let Some(cause) = &error {
             tracing::error!(
                 "the configuration was not reloaded, and the old one stays in force: {cause}"
             );
         }
+        let gate = self.server.gate();
+        let needs_restart = gate.config.needs_restart(&self.first.config);
+        *self.server.last_reload.lock() = Some(Reload { time: gate.now(), error, needs_restart });
         self
     }
 

@@ -19,7 +19,8 @@ fn init_writes_a_file_that_is_valid_with_its_comments_in_or_out() {
             .unwrap_or(line)
     };
     fs::write(folder.config(), text.lines().map(enable).collect::<Vec<_>>().join("\n")).unwrap();
-    let check = folder.run(&["check"]);
+    let mut check = folder.command(&["check"]);
+    let check = crate::support::run(check.env("STIPEND_ADMIN_TOKEN", "0123456789abcdef"));
     assert!(check.stdout.contains("Rule api: 100/10m, by user"), "{}", check.stderr);
     assert!(check.stdout.contains("Rule login: 5/15m strict") && !check.stdout.contains("warning"));
 }

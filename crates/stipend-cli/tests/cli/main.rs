@@ -1,5 +1,6 @@
 //! Black-box tests of the `stipend` binary.
 
+mod admin;
 mod commands;
 mod database_init;
 mod database_users;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::support::{Folder, Stipend, Upstream, read_head};
+use crate::support::{Folder, Stipend, Upstream, read_head, run};
 
 fn page(name: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(name)).unwrap()
@@ -33,6 +33,15 @@ fn the_configuration_pages_examples_are_valid() {
             "{block}{}",
             check.stderr
         );
+    }
+}
+
+#[test]
+fn the_support_and_monitoring_pages_examples_are_valid() {
+    for text in ["docs/support.md", "docs/monitoring.md"].map(page) {
+        let folder = Folder::with_config(toml_blocks(&text).next().unwrap());
+        let check = run(folder.command(&["check"]).env("STIPEND_ADMIN_TOKEN", "0123456789abcdef"));
+        assert_eq!(check.status, Some(0), "{}", check.stderr);
     }
 }
 

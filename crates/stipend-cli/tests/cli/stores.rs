@@ -55,7 +55,7 @@ fn two_processes_share_tables_and_columns(database: Database) {
 fn two_processes_share_redis_in_every_form() {
     let redis = Redis::start(&[]);
     assert_exact_and_kept(&redis.url(), "prefix = 'shop:'");
-    assert_eq!(redis.run::<Vec<String>>("KEYS shop:*").len(), 1);
+    assert_eq!(redis.run::<Vec<String>>("KEYS shop:{a:*").len(), 1);
     assert_exact_and_kept(&Cluster::start(&[]).url(), "");
     assert_exact_and_kept(&SentinelGroup::start(60_000).url(), "");
 }

@@ -1,5 +1,6 @@
 //! The policy, the wording of responses, and the tower layer.
 
+mod events;
 mod layer;
 mod policy;
 mod responses;

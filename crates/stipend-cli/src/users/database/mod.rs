@@ -159,6 +159,17 @@ impl DatabaseUsers {
         Ok(())
     }
 
+    /// The user with this id, as the last lookup of a token of theirs found them. The query takes
+    /// only tokens, so this walks the whole cache.
+    pub async fn last_seen(self: &Arc<Self>, id: &str) -> Option<Arc<User>> {
+        let (users, id) = (self.clone(), id.to_owned());
+        let walk = tokio::task::spawn_blocking(move || {
+            let entries = users.known.iter().map(|(_, entry)| entry);
+            entries.filter(|(user, _)| user.id() == id).max_by_key(|(_, seen)| *seen)
+        });
+        walk.await.ok().flatten().map(|(user, _)| user)
+    }
+
     fn queue(&self, errand: &Errand) -> &Queue {
         if errand.last.is_some() { &self.refreshes } else { &self.first_lookups }
     }

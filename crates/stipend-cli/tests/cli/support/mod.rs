@@ -1,5 +1,6 @@
 //! Starts the binary and an upstream on loopback, and talks to them.
 
+pub mod browser;
 mod client;
 mod database;
 mod upstream;

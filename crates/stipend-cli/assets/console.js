@@ -1,0 +1,44 @@
+// The console works without this. It adds the browser's time zone and the overview's updates.
+
+const PAUSE_MS = 2000;
+const TIMEOUT_MS = 10000;
+
+const zone = document.getElementById("zone");
+if (zone instanceof HTMLInputElement) {
+  zone.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
+}
+
+const [live, pause, stale] = ["live", "pause", "stale"].map((id) => document.getElementById(id));
+if (live && pause && stale) {
+  pause.hidden = false;
+  pause.addEventListener("click", () => {
+    pause.ariaPressed = String(pause.ariaPressed !== "true");
+  });
+
+  // Replacing the figures would take away the keyboard's place, or a selection.
+  const isInUse = () =>
+    pause.ariaPressed === "true" ||
+    live.contains(document.activeElement) ||
+    getSelection()?.type === "Range";
+
+  const update = async () => {
+    const response = await fetch("/live", { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    if (response.status === 401) {
+      location.reload();
+    } else if (!response.ok) {
+      throw new Error(response.statusText);
+    } else {
+      const html = await response.text();
+      if (!isInUse()) live.innerHTML = html;
+    }
+  };
+
+  for (;;) {
+    await new Promise((wake) => setTimeout(wake, PAUSE_MS));
+    if (!document.hidden) {
+      stale.hidden = await update().then(() => true, () => false);
+    }
+  }
+}
+
+export {};

@@ -1,0 +1,57 @@
+//! `[history]`
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::mistake::Mistake;
+use super::value::{Parsed, Span};
+use crate::support::history::LISTS;
+
+const MAX_RECORDS: usize = 10_000_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct HistoryConfig {
+    /// Zero keeps no history.
+    pub retention: Duration,
+    pub max_records: usize,
+}
+
+impl Default for HistoryConfig {
+    fn default() -> Self {
+        Self { retention: Duration::from_hours(7 * 24), max_records: 250_000 }
+    }
+}
+
+impl HistoryConfig {
+    pub fn is_on(&self) -> bool {
+        !self.retention.is_zero()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Section {
+    retention: Option<Parsed<Span>>,
+    max_records: Option<usize>,
+}
+
+impl Section {
+    pub(super) fn into_config(self) -> Result<HistoryConfig, Mistake> {
+        let default = HistoryConfig::default();
+        let config = HistoryConfig {
+            retention: self.retention.map_or(default.retention, |span| span.0.0),
+            max_records: self.max_records.unwrap_or(default.max_records),
+        };
+        if !(LISTS..=MAX_RECORDS).contains(&config.max_records) {
+            let cause = format!(
+                "keep {LISTS} to {MAX_RECORDS} records; for none, write `retention = \"0s\"`"
+            );
+            return Err(Mistake::at("history.max_records", cause));
+        }
+        if config.retention > Duration::from_hours(366 * 24) {
+            return Err(Mistake::at("history.retention", "history is kept for at most 366 days"));
+        }
+        Ok(config)
+    }
+}

@@ -1,0 +1,62 @@
+//! The log, on standard error.
+
+use std::io::IsTerminal;
+use std::str::FromStr;
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+impl FromStr for Format {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "text" => Ok(Self::Text),
+            "json" => Ok(Self::Json),
+            _ => Err(format!("{text:?} is not one of `text` and `json`")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Log {
+    pub format: Format,
+    pub level: Level,
+}
+
+impl Log {
+    pub fn start(self) {
+        // Other crates' debugging lines may quote a query or a header, and so a token.
+        let targets = Targets::new()
+            .with_default(self.level.min(Level::INFO))
+            .with_target("stipend", self.level);
+        let lines =
+            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let log = tracing_subscriber::registry().with(targets);
+        match self.format {
+            Format::Text => log.with(lines.with_ansi(std::io::stderr().is_terminal())).init(),
+            Format::Json => log.with(lines.json().flatten_event(true)).init(),
+        }
+    }
+
+    /// Shows the start-up's text. A JSON log gets it as events, so that every line is JSON.
+    pub fn greet(self, text: &str) {
+        match self.format {
+            // Nobody need be reading the output for the server to run.
+            Format::Text => drop(crate::failure::print(text)),
+            Format::Json => text.lines().for_each(|line| match line.strip_prefix("warning: ") {
+                Some(warning) => tracing::warn!("{warning}"),
+                None => tracing::info!("{}", line.trim()),
+            }),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The store's records, as versioned JSON and with a time-out.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use stipend::store::StoreFuture;
+use stipend::store::records::Record;
+use stipend::{Error, ErrorKind, Limiter};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Shelf(Limiter);
+
+/// Each record is `{"v1": …}`. One of another version is passed over.
+#[derive(Serialize, Deserialize)]
+enum Stored<T> {
+    #[serde(rename = "v1")]
+    First(T),
+}
+
+pub fn record(list: String, key: String, value: &impl Serialize, lifetime: Duration) -> Record {
+    let value = serde_json::to_string(&Stored::First(value)).unwrap_or_default();
+    Record { list, key, value, lifetime }
+}
+
+/// Stands for any text in a list's name or a key, which are short and ASCII.
+pub fn digest(text: &str) -> [u8; 16] {
+    let whole = Sha256::digest(text);
+    std::array::from_fn(|at| whole[at])
+}
+
+/// Tells one record's key from those that other instances make at the same time.
+pub fn unique() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    format!("{:016x}", RandomState::new().hash_one(()))
+}
+
+impl Shelf {
+    pub fn new(limiter: Limiter) -> Self {
+        Self(limiter)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.0.is_shared()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.0.clock().now().try_into().unwrap_or_default()
+    }
+
+    pub async fn put(&self, records: Vec<Record>, keep: usize) -> Result<(), Error> {
+        self.reach(self.0.records().put(records, keep)).await
+    }
+
+    pub async fn remove(&self, list: &str, key: &str) -> Result<(), Error> {
+        self.reach(self.0.records().remove(list, key)).await
+    }
+
+    /// A list's values, in the order of their keys.
+    pub async fn read<T: DeserializeOwned>(&self, list: &str) -> Result<Vec<T>, Error> {
+        let records = self.reach(self.0.records().list(list)).await?;
+        let stored = records.iter().filter_map(|(_, value)| serde_json::from_str(value).ok());
+        Ok(stored.map(|Stored::First(value)| value).collect())
+    }
+
+    /// Has the limiter check the store, so that an outage shows even while no request comes.
+    pub async fn suspect_outage(&self) {
+        if self.0.outage().is_none() {
+            let _ = self.0.connect().await;
+        }
+    }
+
+    /// Logs the first of a run of failures. The limiter logs an outage itself.
+    pub fn report(&self, is_failing: &AtomicBool, what: &str, done: Result<(), Error>) {
+        let failure = done.err().filter(|_| self.0.outage().is_none());
+        if let (false, Some(error)) = (is_failing.swap(failure.is_some(), Relaxed), failure) {
+            tracing::warn!(cause = ?format!("{error:#}"), "{what}");
+        }
+    }
+
+    async fn reach<T>(&self, work: StoreFuture<'_, T>) -> Result<T, Error> {
+        if let Some(outage) = self.0.outage() {
+            return Err(outage);
+        }
+        tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(|_| {
+            Err(Error::new(ErrorKind::Unavailable, format!("no answer within {TIMEOUT:?}")))
+        })
+    }
+}
+
+/// A time as RFC 3339, for `#[serde(with)]`.
+pub mod rfc3339 {
+    use jiff::Timestamp;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{time:.0}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,133 @@
+//! Refusals, changes and figures in plain words, for the console and the terminal.
+
+use stipend::{Limit, LimitKind};
+
+use super::account::Source;
+use super::audit::{Action, Change};
+use super::history::Refusals;
+pub use crate::text::{counted, number, percent, printable};
+
+/// In the two largest units, as in `1 hour 30 minutes`.
+pub fn span(seconds: u64) -> String {
+    let units =
+        [("day", 86_400, u64::MAX), ("hour", 3_600, 24), ("minute", 60, 60), ("second", 1, 60)];
+    let parts = units.map(|(unit, length, per_next)| (seconds / length % per_next, unit));
+    let largest = parts.into_iter().skip_while(|(count, _)| *count == 0).take(2);
+    let words: Vec<_> =
+        largest.filter(|(count, _)| *count > 0).map(|(count, unit)| counted(count, unit)).collect();
+    if words.is_empty() { "0 seconds".to_owned() } else { words.join(" ") }
+}
+
+/// A key as in `user 7` or `address 192.0.2.1`.
+pub fn key(key: &str) -> String {
+    match key.split_once('=') {
+        None => "everybody".to_owned(),
+        Some(("ip", address)) => format!("address {address}"),
+        Some((by, value)) => format!("{} {value}", by.replace("user.", "")),
+    }
+}
+
+/// A key as a heading.
+pub fn title(name: &str) -> String {
+    capitalised(&key(name))
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut characters = text.chars();
+    characters
+        .next()
+        .map(|first| first.to_ascii_uppercase())
+        .into_iter()
+        .chain(characters)
+        .collect()
+}
+
+pub fn source(source: Source, plan: Option<&str>) -> String {
+    match (source, plan) {
+        (Source::Override, _) => "an override".to_owned(),
+        (Source::User, _) => "the user's own fields".to_owned(),
+        (Source::Plan, Some(plan)) => format!("the {plan} plan"),
+        (Source::Plan, None) => "the user's plan".to_owned(),
+        (Source::Default, _) => "the rule's default".to_owned(),
+        (Source::Anonymous, _) => "the rule's limit for anonymous callers".to_owned(),
+    }
+}
+
+/// A limit as in `100 per 10 minutes`.
+pub fn limit(text: &str) -> String {
+    let Ok(limit) = text.parse::<Limit>() else { return text.to_owned() };
+    let period = match (limit.months(), limit.window()) {
+        (Some(months), _) => counted(months, "month"),
+        (_, Some(window)) if window.subsec_millis() > 0 => format!("{} ms", window.as_millis()),
+        (_, window) => span(window.unwrap_or_default().as_secs()),
+    };
+    let period = period.strip_prefix("1 ").filter(|rest| !rest.contains(' ')).unwrap_or(&period);
+    let count = number(limit.count());
+    match limit.kind() {
+        LimitKind::Unlimited => "no limit".to_owned(),
+        LimitKind::Concurrent => format!("{count} at a time"),
+        LimitKind::Strict => format!("{count} in any {period}"),
+        LimitKind::Fixed => format!("{count} each {period}"),
+        _ if limit.capacity() == limit.count() => format!("{count} per {period}"),
+        _ => format!("{count} per {period} with bursts of {}", number(limit.capacity())),
+    }
+}
+
+pub fn explanation(refusals: &Refusals) -> String {
+    let Refusals { count, rule, limit_text, cost, .. } = refusals;
+    let (who, allowed) = (key(&refusals.key), limit(limit_text));
+    let parsed = limit_text.parse::<Limit>().ok();
+    let why = match refusals.retry_after {
+        _ if parsed.is_some_and(|limit| limit.count() == 0) => {
+            format!("the limit for {who} was 0, which refuses everything")
+        }
+        None => format!("a cost of {} can never fit the limit of {allowed}", number(*cost)),
+        _ if parsed.is_some_and(|limit| limit.kind() == LimitKind::Concurrent) => {
+            format!("{who} had reached the limit of {allowed}")
+        }
+        _ if *cost > 1 => {
+            format!("{who} had less than the cost of {} left of {allowed}", number(*cost))
+        }
+        _ => format!("{who} had used up {allowed}"),
+    };
+    format!(
+        "Rule {rule} {} {}: {why}. That limit came from {}.",
+        if refusals.shadow { "would have refused" } else { "refused" },
+        counted(*count, "request"),
+        source(refusals.source, refusals.plan.as_deref()),
+    )
+}
+
+/// What was done, without by whom or to whom.
+pub fn change(change: &Change) -> String {
+    let rules = if change.rules.len() == 1 { "rule" } else { "rules" };
+    let (names, limit) = (change.rules.join(", "), change.limit.as_deref().unwrap_or_default());
+    match change.action {
+        Action::Set => {
+            format!("Set {limit} under {rules} {names} for {}", span(change.seconds.unwrap_or(0)))
+        }
+        Action::Unset => format!("Removed the override of {limit} under {rules} {names}"),
+        Action::Reset => format!("Reset the allowance under {rules} {names}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_kind_of_limit_is_put_into_words() {
+        for (text, words) in [
+            ("100/10m", "100 per 10 minutes"),
+            ("1000/h", "1,000 per hour"),
+            ("5/90m", "5 per 1 hour 30 minutes"),
+            ("10/s burst 50", "10 per second with bursts of 50"),
+            ("1/250ms", "1 per 250 ms"),
+            ("100/10m strict", "100 in any 10 minutes"),
+            ("1000000/month", "1,000,000 each month"),
+            ("7/day fixed", "7 each day"),
+            ("20 concurrent", "20 at a time"),
+            ("unlimited", "no limit"),
+        ] {
+            assert_eq!(super::limit(text), words);
+        }
+    }
+}
