@@ -65,7 +65,8 @@ impl<'p> Coverage<'p> {
     pub fn sift(&mut self, entry: &Entry, caller: &Caller, bill: &mut Bill) {
         self.has_fine_times |=
             !entry.time.is_multiple_of(SECOND) || matches!(entry.asked, Asked::Stated(_));
-        let lacks_route = entry.evidence(Fact::Route) == Evidence::Unrecorded;
+        let lacks_route =
+            !self.routed.is_empty() && entry.evidence(Fact::Route) == Evidence::Unrecorded;
         for &at in self.routed.iter().filter(|_| lacks_route) {
             self.rules[at].leave_out(Fact::Route);
         }

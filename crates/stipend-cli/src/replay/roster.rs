@@ -16,9 +16,13 @@ const MAX_NAME: usize = 256;
 
 #[derive(Default)]
 pub struct Roster {
-    numbers: HashMap<(KeyKind, CompactString), UserNumber>,
+    seen: HashMap<(KeyKind, CompactString), Seen>,
     names: Vec<(KeyKind, CompactString)>,
-    requests: Vec<u64>,
+}
+
+struct Seen {
+    number: UserNumber,
+    requests: u64,
 }
 
 impl Roster {
@@ -30,14 +34,12 @@ impl Roster {
         entry: &Entry,
         assessed: impl Iterator<Item = &'a Assessed> + Clone,
     ) -> UserNumber {
-        let number =
-            *self.numbers.entry(name(policy, entry, assessed)).or_insert_with_key(|name| {
-                self.names.push(name.clone());
-                self.requests.push(0);
-                self.names.len() - 1
-            });
-        self.requests[number] += 1;
-        number
+        let seen = self.seen.entry(name(policy, entry, assessed)).or_insert_with_key(|name| {
+            self.names.push(name.clone());
+            Seen { number: self.names.len() - 1, requests: 0 }
+        });
+        seen.requests += 1;
+        seen.number
     }
 
     pub fn len(&self) -> usize {
@@ -57,7 +59,7 @@ impl Roster {
     }
 
     pub fn requests(&self, user: UserNumber) -> u64 {
-        self.requests[user]
+        self.seen[&self.names[user]].requests
     }
 }
 

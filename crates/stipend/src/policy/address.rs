@@ -1,8 +1,8 @@
 //! Who the client is, by address.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use compact_str::{CompactString, ToCompactString, format_compact};
+use compact_str::{CompactString, format_compact};
 use ipnet::IpNet;
 
 use super::Request;
@@ -59,13 +59,40 @@ fn read_hop(hop: &[u8]) -> Option<IpAddr> {
     bare.parse().or_else(|_| hop.parse().map(|socket: SocketAddr| socket.ip())).ok()
 }
 
+/// What `Display` writes, without its machinery: this runs for every request counted by address.
+fn dotted(address: Ipv4Addr) -> CompactString {
+    let (mut text, mut length) = ([b'.'; 16], 0);
+    for octet in address.octets() {
+        for place in [100, 10, 1].into_iter().filter(|&place| octet >= place || place == 1) {
+            text[length] = b'0' + octet / place % 10;
+            length += 1;
+        }
+        length += 1;
+    }
+    CompactString::from_utf8(&text[..length - 1]).unwrap_or_default()
+}
+
 /// One customer usually holds a whole IPv6 network, so the network is the key.
 pub(super) fn key_id(address: IpAddr, ipv6_prefix: u8) -> CompactString {
     match address {
-        IpAddr::V4(address) => address.to_compact_string(),
+        IpAddr::V4(address) => dotted(address),
         IpAddr::V6(address) => {
             let network = address.to_bits() & (u128::MAX << (128 - ipv6_prefix));
             format_compact!("{}/{ipv6_prefix}", Ipv6Addr::from_bits(network))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_written_as_the_standard_library_writes_it() {
+        for octet in 0..=255 {
+            for address in [Ipv4Addr::from([octet; 4]), Ipv4Addr::new(10, octet, 0, 255 - octet)] {
+                assert_eq!(dotted(address), address.to_string());
+            }
         }
     }
 }

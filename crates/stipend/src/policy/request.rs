@@ -214,6 +214,9 @@ impl<'a> Request<'a> {
 
 /// A target may be a whole URL, as in `GET http://host/path`.
 fn without_origin(target: &str) -> &str {
+    if target.starts_with('/') {
+        return target;
+    }
     match target.split_once("://") {
         Some((scheme, rest)) if !scheme.contains('/') => {
             rest.find('/').map_or("/", |at| &rest[at..])

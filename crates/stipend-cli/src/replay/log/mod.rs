@@ -67,3 +67,34 @@ impl Parser {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_damage_to_a_line_causes_a_panic() {
+        let combined = r#"h:80 ::1 - a\x41 [12/May/2025:00:00:01 +0000] "GET /\" HTTP/1.1" 200 5"#;
+        let own = r#"$host $remote_addr - $remote_user [$time_local] "$request" $status $cost"#;
+        let caddy = r#"{"ts":1.5,"duration":1e3,"request":{"uri":"/","headers":{"A":["b"]}}}"#;
+        let stated = r#"{"time":"2025-05-12T00:00:01.5Z","status":200,"true_cost":5,"user":7}"#;
+        let fields = ["end=ts", "duration_ms=duration", "header:A=request.headers.A"];
+        for (format, line) in [
+            (Format::Known, combined),
+            (Format::Known, caddy),
+            (Format::Known, stated),
+            (Format::Nginx(own.parse().unwrap()), combined),
+            (Format::Fields(fields.map(|field| field.parse().unwrap()).into()), caddy),
+        ] {
+            let (parser, line) = (Parser::new(format, vec!["a".into()]), line.as_bytes());
+            assert_eq!(parser.parse(line).err(), None);
+            for at in 0..line.len() {
+                let _ = (parser.parse(&line[..at]), parser.parse(&line[at..]));
+                for byte in b" \"\\[],-.9\xff\0" {
+                    let _ = parser.parse(&[&line[..at], &[*byte], &line[at + 1..]].concat());
+                    let _ = parser.parse(&[&line[..at], &[*byte; 20], &line[at..]].concat());
+                }
+            }
+        }
+    }
+}

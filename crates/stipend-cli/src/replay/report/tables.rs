@@ -65,7 +65,11 @@ impl Report {
     pub fn scope(&self) -> String {
         let (requests, users) = (counted(self.requests, "request"), counted(self.users, "user"));
         let (from, to) = (self.from.format("%F %T"), self.to.format("%F %T"));
-        format!("{requests} from {users}, {from} to {to} UTC")
+        let skipped = match self.skipped {
+            0 => String::new(),
+            lines => format!(", and skipped {}", counted(lines, "line")),
+        };
+        format!("{requests} from {users}, {from} to {to} UTC{skipped}")
     }
 
     /// The answer to "who would have been refused?", a sentence each.
@@ -127,7 +131,8 @@ impl Report {
                 number(user.refused_in_shadow),
                 when(user.first),
                 when(user.last),
-                span(user.blocked.0),
+                // No retry would have passed where a request can never fit.
+                if user.blocked.0 == 0 { "-".to_owned() } else { span(user.blocked.0) },
                 user.rules.join(", "),
             ]
         });

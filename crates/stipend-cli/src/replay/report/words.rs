@@ -8,7 +8,7 @@ pub fn span(span: Micros) -> String {
     if (1..SECOND).contains(&span) {
         return format!("{}ms", span.div_ceil(1_000));
     }
-    let seconds = (span + SECOND / 2) / SECOND;
+    let seconds = span.saturating_add(SECOND / 2) / SECOND;
     let units = [
         (seconds / 86_400, "d"),
         (seconds / 3600 % 24, "h"),

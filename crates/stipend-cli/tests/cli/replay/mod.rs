@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod formats;
+mod manual;
 mod order;
 mod outputs;
 mod rules;
