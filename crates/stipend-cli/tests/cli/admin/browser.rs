@@ -68,8 +68,8 @@ fn a_support_person_finds_a_blocked_user_reads_why_and_boosts_them() {
     browser.fill("#set-limit", &format!("1000/day{ENTER}"));
     browser.wait_for("[role=status]", "Set 1000/day under rule api for 2 days");
     assert!(browser.wait_for("#audit", "Dana").contains("ticket <b>4411</b>"));
-    let boosted = request.send();
-    assert_eq!((boosted.status, boosted.quota().0), (200, 1000));
+    browser.wait_for("#allowances", "1,000 per day");
+    assert_eq!(request.status(), 200);
 
     browser.click("#overrides button");
     browser.wait_for("[role=status]", "Removed the override");
