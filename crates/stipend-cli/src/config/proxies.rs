@@ -82,6 +82,12 @@ pub(super) fn check(config: &Config, trusts_anyone: bool) -> Result<Vec<String>,
     }
     let has_other_way = config.upstream.is_some() || config.api.is_some();
     let mut warnings = Vec::new();
+    if config.usage_path.is_some() && config.upstream.is_none() {
+        warnings.push(format!(
+            "{way} cannot answer `usage_path`; have the proxy pass that path on to {}",
+            config.listen
+        ));
+    }
     for (index, rule) in config.policy.rules().enumerate() {
         let at = |setting| format!("rule.{index}.{setting}");
         if config.forward_auth == Some(ForwardAuth::Traefik)
