@@ -1,6 +1,8 @@
 //! What the benchmarks share: alternating rounds, and their report.
 
 pub mod access_log;
+pub mod in_process;
+pub mod usage;
 
 use std::fmt;
 
@@ -50,6 +52,14 @@ impl Comparison {
 
     fn ratios(&self) -> Vec<f64> {
         sorted(self.ours.iter().zip(&self.peer).map(|(ours, peer)| ours / peer).collect())
+    }
+}
+
+/// From each round's figures, ours and then the peer's.
+impl FromIterator<(f64, f64)> for Comparison {
+    fn from_iter<I: IntoIterator<Item = (f64, f64)>>(rounds: I) -> Self {
+        let (ours, peer) = rounds.into_iter().unzip();
+        Self { ours, peer }
     }
 }
 

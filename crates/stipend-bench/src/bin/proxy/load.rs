@@ -1,0 +1,83 @@
+//! Load on loopback: as much as wrk can send, or a steady rate.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use stipend_bench::usage::processor_seconds;
+use stipend_testkit::PATIENCE;
+use tempfile::NamedTempFile;
+
+use crate::servers::Server;
+
+const STEADY_CONNECTIONS: u32 = 16;
+
+/// One second of wrk's load.
+pub struct Flood {
+    pub requests: usize,
+    pub refused: usize,
+    pub processor_seconds: f64,
+}
+
+pub fn flood(server: &Server, keys: usize, first_key: usize) -> Flood {
+    let script = NamedTempFile::new().unwrap();
+    std::fs::write(&script, include_str!("keys.lua")).unwrap();
+    let before = processor_seconds(server.process.id());
+    let mut wrk = Command::new("wrk");
+    wrk.args(["-t1", "-c64", "-d1s", "-s"]).arg(script.path());
+    wrk.args([
+        format!("http://127.0.0.1:{}", server.port),
+        "--".into(),
+        keys.to_string(),
+        first_key.to_string(),
+    ]);
+    let report = String::from_utf8(wrk.output().expect("wrk").stdout).unwrap();
+    assert!(!report.contains("Socket errors"), "{report}");
+    let figure = |words: &str| {
+        let line = report.lines().find(|line| line.contains(words))?;
+        line.split_whitespace().find_map(|word| word.parse().ok())
+    };
+    Flood {
+        requests: figure("requests in").expect("a report from wrk"),
+        refused: figure("Non-2xx").unwrap_or(0),
+        processor_seconds: processor_seconds(server.process.id()) - before,
+    }
+}
+
+/// The 99th percentile of latency over one second at `rate`, in microseconds. It is counted from
+/// when each request was due, so a stall also counts against the requests that it held back.
+pub fn p99_at(server: &Server, rate: u32) -> f64 {
+    let (gap, start) = (Duration::from_secs(1) / rate, Instant::now() + Duration::from_millis(50));
+    let call_steadily = |connection: u32| {
+        let mut stream = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut response = [0; 1024];
+        let mut call = |due: Instant| {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            stream
+                .write_all(b"GET /v1/orders HTTP/1.1\r\nHost: api\r\nX-Key: user-0\r\n\r\n")
+                .unwrap();
+            let mut length = 0;
+            while !response[..length].ends_with(b"Hello") {
+                let read = stream.read(&mut response[length..]).unwrap();
+                assert!(read > 0, "the connection closed");
+                length += read;
+            }
+            due.elapsed()
+        };
+        call(Instant::now());
+        (connection..rate)
+            .step_by(STEADY_CONNECTIONS as usize)
+            .map(|turn| call(start + gap * turn))
+            .collect::<Vec<_>>()
+    };
+    let mut latencies: Vec<Duration> = thread::scope(|scope| {
+        let callers: Vec<_> =
+            (0..STEADY_CONNECTIONS).map(|at| scope.spawn(move || call_steadily(at))).collect();
+        callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
+    });
+    latencies.sort();
+    latencies[latencies.len() * 99 / 100].as_secs_f64() * 1e6
+}
