@@ -124,6 +124,7 @@ impl<'a> Charge<'a> {
     }
 
     /// The limit that applies.
+    #[inline]
     pub fn limit(&self) -> Limit {
         self.terms.limit
     }
@@ -133,6 +134,13 @@ impl<'a> Charge<'a> {
     pub(crate) fn can_never_fit(&self) -> bool {
         let Terms { limit, cost, .. } = self.terms;
         limit.count == 0 || (cost > limit.capacity && !self.holds_slot())
+    }
+
+    /// Whether this is a final cost under a bucket that admits anything at all.
+    #[inline]
+    pub(crate) fn is_plain_bucket(&self) -> bool {
+        let Terms { limit, is_estimate, .. } = self.terms;
+        limit.kind == LimitKind::Bucket && limit.count > 0 && !is_estimate
     }
 
     #[inline]

@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
-use smallvec::SmallVec;
-
+use crate::allowances::Allowances;
 use crate::arithmetic::Level;
 use crate::time::Timestamp;
 use crate::{Limit, Receipt};
@@ -18,7 +17,7 @@ use crate::{Limit, Receipt};
 pub struct Decision {
     pub(crate) allowed: bool,
     pub(crate) is_fallback: bool,
-    pub(crate) allowances: SmallVec<[Allowance; 2]>,
+    pub(crate) allowances: Allowances,
     pub(crate) receipt: Option<Receipt>,
 }
 
@@ -26,7 +25,7 @@ impl Decision {
     /// An admission that met no limit.
     #[inline]
     pub(crate) fn unlimited() -> Self {
-        Self { allowed: true, is_fallback: false, allowances: SmallVec::new(), receipt: None }
+        Self { allowed: true, is_fallback: false, allowances: Allowances::None, receipt: None }
     }
 
     /// Whether the request may go ahead.
@@ -75,12 +74,8 @@ impl Decision {
     pub(crate) fn absorb(&mut self, part: Self, positions: &[usize]) {
         self.allowed &= part.allowed;
         self.is_fallback |= part.is_fallback;
-        for mut allowance in part.allowances {
-            allowance.charge = positions[allowance.charge];
-            match self.allowances.binary_search_by_key(&allowance.charge, |known| known.charge) {
-                Ok(at) => self.allowances[at] = allowance,
-                Err(at) => self.allowances.insert(at, allowance),
-            }
+        for allowance in part.allowances.iter() {
+            self.allowances.put(Allowance { charge: positions[allowance.charge], ..*allowance });
         }
     }
 }
@@ -98,6 +93,7 @@ pub struct Allowance {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
 pub(crate) enum Fit {
     Now,
     Later,
@@ -105,6 +101,19 @@ pub(crate) enum Fit {
 }
 
 impl Allowance {
+    /// A value to be overwritten.
+    #[inline(always)]
+    pub(crate) fn unjudged(limit: Limit) -> Self {
+        Self {
+            charge: 0,
+            limit,
+            fit: Fit::Never,
+            level: Level::full(&limit),
+            at: Timestamp::default(),
+            is_fallback: false,
+        }
+    }
+
     /// The position of this allowance's charge in the list that was decided.
     pub fn charge_index(&self) -> usize {
         self.charge

@@ -26,6 +26,7 @@
 //! | `actix`, `tonic` | The same `RateLimit` for actix-web, and refusals as gRPC statuses |
 //! | `http` | `policy`, which turns requests into charges, and the wording of responses |
 
+mod allowances;
 mod arithmetic;
 mod charge;
 mod clock;

@@ -1,6 +1,6 @@
 //! The bucket: refills evenly, with no remainder ever dropped.
 
-use super::level::{divide_up, scaled};
+use super::level::{Units, divide_up, scaled};
 use super::{Level, MAX_SPENT, Meter};
 use crate::time::Timestamp;
 use crate::{Charge, Limit};
@@ -54,7 +54,7 @@ impl Meter for Bucket {
     fn level(&self, charge: &Charge<'_>, now: Timestamp) -> Level {
         let rate = self.refill_rate(&charge.terms.limit);
         Level::Refilling {
-            spent: self.spent_at(now, rate),
+            spent: Units(self.spent_at(now, rate)),
             rate,
             cost: charge.terms.cost,
             paused: self.at.since(now),

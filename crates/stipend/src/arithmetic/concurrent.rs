@@ -20,9 +20,9 @@ pub(crate) struct Lease {
     pub(crate) expires: Timestamp,
 }
 
-impl Concurrent {
+impl Meter for Concurrent {
     /// A lease that has lapsed is not revived: its slot may be someone else's by now.
-    pub(super) fn renew(&mut self, charge: &Charge<'_>, now: Timestamp) {
+    fn renew(&mut self, charge: &Charge<'_>, now: Timestamp) {
         self.leases.retain(|lease| lease.expires > now);
         if let Some(lease) =
             self.leases.iter_mut().find(|lease| Some(lease.id) == charge.terms.lease)
@@ -30,9 +30,7 @@ impl Concurrent {
             lease.expires = now.plus(LEASE);
         }
     }
-}
 
-impl Meter for Concurrent {
     fn written_at(&self) -> Timestamp {
         self.leases.iter().map(|lease| lease.expires.minus(LEASE)).max().unwrap_or_default()
     }

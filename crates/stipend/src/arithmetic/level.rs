@@ -4,11 +4,14 @@ use crate::Limit;
 use crate::time::{Micros, saturate};
 
 /// Waits round up, and what remains rounds down.
+///
+/// It is laid out in whole words: copying padding stalled the processor for a third of a decision.
 #[derive(Clone, Copy, Debug)]
+#[repr(u64)]
 pub(crate) enum Level {
     /// A bucket, in its own units. Division is slow, so it waits until a figure is wanted.
     Refilling {
-        spent: u128,
+        spent: Units,
         rate: u64,
         cost: u64,
         /// How long the clock must run before the refill resumes.
@@ -24,9 +27,14 @@ pub(crate) enum Level {
     },
 }
 
+/// A `u128`, without its alignment.
+#[derive(Clone, Copy, Debug)]
+#[repr(Rust, packed(8))]
+pub(crate) struct Units(pub(super) u128);
+
 impl Level {
     #[inline]
-    pub(super) fn full(limit: &Limit) -> Self {
+    pub(crate) fn full(limit: &Limit) -> Self {
         Self::Counted { remaining: limit.capacity, until_fit: 0, until_more: 0, until_full: 0 }
     }
 
@@ -51,7 +59,7 @@ impl Level {
     #[inline(always)]
     pub(super) fn has_room(&self, limit: &Limit) -> bool {
         match *self {
-            Self::Refilling { spent, cost, .. } => {
+            Self::Refilling { spent: Units(spent), cost, .. } => {
                 spent <= scaled(limit.capacity.saturating_sub(cost), limit)
             }
             Self::Counted { until_fit, .. } => until_fit == 0,
@@ -61,7 +69,7 @@ impl Level {
     #[inline]
     pub(crate) fn remaining(&self, limit: &Limit) -> u64 {
         match *self {
-            Self::Refilling { spent, .. } => {
+            Self::Refilling { spent: Units(spent), .. } => {
                 limit.capacity.saturating_sub(divide_up(spent, limit.window))
             }
             Self::Counted { remaining, .. } => remaining,
@@ -96,8 +104,8 @@ impl Level {
 
     fn until_spent(&self, target: u128) -> Micros {
         match *self {
-            Self::Refilling { spent, rate, paused, .. } if spent > target => {
-                divide_up(spent - target, rate).saturating_add(paused)
+            Self::Refilling { spent, rate, paused, .. } if { spent.0 } > target => {
+                divide_up(spent.0 - target, rate).saturating_add(paused)
             }
             _ => 0,
         }

@@ -40,21 +40,21 @@ pub(crate) enum Operation {
 
 /// A key's state while its store has it locked.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Cell {
-    pub(crate) state: State,
+pub(crate) struct Cell<S = State> {
+    pub(crate) state: S,
     /// Whether the store must write the state back.
     pub(crate) changed: bool,
 }
 
-impl From<State> for Cell {
+impl<S> From<S> for Cell<S> {
     #[inline]
-    fn from(state: State) -> Self {
+    fn from(state: S) -> Self {
         Self { state, changed: false }
     }
 }
 
 /// What each kind of limit does with its state. A default value is a full allowance.
-trait Meter {
+pub(crate) trait Meter: Default {
     /// When the state was last written.
     fn written_at(&self) -> Timestamp;
 
@@ -67,20 +67,43 @@ trait Meter {
 
     fn settle(&mut self, charge: &Charge<'_>, now: Timestamp);
 
+    fn renew(&mut self, _: &Charge<'_>, _now: Timestamp) {}
+
+    fn reset(&mut self, _: &Charge<'_>, _now: Timestamp) {
+        *self = Self::default();
+    }
+
     /// From this time on the state equals a full allowance, and a store may drop it.
     fn expires_at(&self) -> Timestamp;
 }
 
 /// Applies `operation` to every charge. `cells[i]` holds the state of `charges[i]`.
-#[inline(always)]
 pub(crate) fn decide(
     operation: Operation,
     charges: &[Charge<'_>],
     cells: &mut [Cell],
     now: Timestamp,
 ) -> Decision {
-    let judges = matches!(operation, Operation::Take | Operation::Peek);
     let mut decision = Decision::unlimited();
+    decision.allowed = decide_each(operation, charges, cells, now, |allowance| {
+        decision.allowances.push(allowance)
+    });
+    decision
+}
+
+/// [`decide`], reporting each allowance as it goes, and returning whether all were admitted.
+///
+/// A store that knows the kind may pass it in place of a [`State`], which compiles to far less.
+#[inline(always)]
+pub(crate) fn decide_each<S: Meter>(
+    operation: Operation,
+    charges: &[Charge<'_>],
+    cells: &mut [Cell<S>],
+    now: Timestamp,
+    mut report: impl FnMut(Allowance),
+) -> bool {
+    let judges = matches!(operation, Operation::Take | Operation::Peek);
+    let mut allowed = true;
     for (charge, cell) in charges.iter().zip(cells.iter_mut()) {
         // A clock that is a little behind the last writer's just waits to catch up. Rewinding then
         // would let two skewed clocks earn the same interval again and again.
@@ -88,7 +111,7 @@ pub(crate) fn decide(
             cell.state.rewind(charge, now);
             cell.changed = true;
         }
-        decision.allowed &= !judges || fit(charge, &cell.state.level(charge, now)) == Fit::Now;
+        allowed &= !judges || fit(charge, &cell.state.level(charge, now)) == Fit::Now;
     }
 
     for (index, (charge, cell)) in charges.iter().zip(cells).enumerate() {
@@ -96,22 +119,21 @@ pub(crate) fn decide(
         if limit.kind == LimitKind::Unlimited {
             continue;
         }
-        if decision.allowed && operation != Operation::Peek {
-            cell.state.apply(operation, charge, now);
-            cell.changed = true;
+        if allowed {
+            match operation {
+                Operation::Take => cell.state.take(charge, now),
+                Operation::Settle => cell.state.settle(charge, now),
+                Operation::Renew => cell.state.renew(charge, now),
+                Operation::Reset => cell.state.reset(charge, now),
+                Operation::Peek => {}
+            }
+            cell.changed |= operation != Operation::Peek;
         }
         let level = cell.state.level(charge, now);
-        let fit = if decision.allowed { Fit::Now } else { fit(charge, &level) };
-        decision.allowances.push(Allowance {
-            charge: index,
-            limit,
-            fit,
-            level,
-            at: now,
-            is_fallback: false,
-        });
+        let fit = if allowed { Fit::Now } else { fit(charge, &level) };
+        report(Allowance { charge: index, limit, fit, level, at: now, is_fallback: false });
     }
-    decision
+    allowed
 }
 
 #[inline(always)]

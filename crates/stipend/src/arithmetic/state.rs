@@ -1,6 +1,6 @@
 //! What a store keeps for one key.
 
-use super::{Bucket, Columns, Concurrent, Fixed, Level, Meter, Operation, Strict};
+use super::{Bucket, Columns, Concurrent, Fixed, Level, Meter, Strict};
 use crate::time::Timestamp;
 use crate::{Charge, LimitKind};
 
@@ -33,7 +33,7 @@ macro_rules! with_meter {
 impl State {
     /// From this time on the state equals [`State::Full`], and a store may drop it.
     pub(crate) fn expires_at(&self) -> Timestamp {
-        with_meter!(self, |meter| meter.expires_at(), Timestamp::default())
+        Meter::expires_at(self)
     }
 
     /// What a kind that counts whole requests had spent when it was last written.
@@ -46,44 +46,55 @@ impl State {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn written_at(&self) -> Timestamp {
+    /// Gives a full allowance the form of its kind, ready to be written.
+    fn opened(&mut self, charge: &Charge<'_>) -> &mut Self {
+        if matches!(self, Self::Full) && charge.terms.limit.has_state() {
+            *self = match charge.terms.limit.kind {
+                LimitKind::Bucket => Self::Bucket(Bucket::default()),
+                LimitKind::Strict => Self::Strict(Strict::default()),
+                LimitKind::Fixed => Self::Fixed(Fixed::default()),
+                LimitKind::Concurrent => Self::Concurrent(Concurrent::default()),
+                LimitKind::Unlimited => Self::Full,
+            };
+        }
+        self
+    }
+}
+
+impl Meter for State {
+    fn written_at(&self) -> Timestamp {
         with_meter!(self, |meter| meter.written_at(), Timestamp::default())
     }
 
-    #[inline(always)]
-    pub(super) fn rewind(&mut self, charge: &Charge<'_>, now: Timestamp) {
+    fn rewind(&mut self, charge: &Charge<'_>, now: Timestamp) {
         with_meter!(self, |meter| meter.rewind(charge, now), ());
     }
 
-    #[inline(always)]
-    pub(super) fn level(&self, charge: &Charge<'_>, now: Timestamp) -> Level {
+    fn level(&self, charge: &Charge<'_>, now: Timestamp) -> Level {
         with_meter!(self, |meter| meter.level(charge, now), Level::full(&charge.terms.limit))
     }
 
-    #[inline(always)]
-    pub(super) fn apply(&mut self, operation: Operation, charge: &Charge<'_>, now: Timestamp) {
-        if matches!(self, Self::Full) && charge.terms.limit.has_state() {
-            *self = Self::unspent(charge.terms.limit.kind);
-        }
-        match (operation, self) {
-            (Operation::Take, state) => with_meter!(state, |meter| meter.take(charge, now), ()),
-            (Operation::Settle, state) => with_meter!(state, |meter| meter.settle(charge, now), ()),
-            (Operation::Renew, Self::Concurrent(slots)) => slots.renew(charge, now),
-            (Operation::Reset, Self::Columns(columns)) => *columns = Columns::full(charge, now),
-            (Operation::Reset, state) => *state = Self::Full,
-            (Operation::Renew | Operation::Peek, _) => {}
-        }
+    fn take(&mut self, charge: &Charge<'_>, now: Timestamp) {
+        with_meter!(self.opened(charge), |meter| meter.take(charge, now), ());
     }
 
-    #[inline(always)]
-    fn unspent(kind: LimitKind) -> Self {
-        match kind {
-            LimitKind::Bucket => Self::Bucket(Bucket::default()),
-            LimitKind::Strict => Self::Strict(Strict::default()),
-            LimitKind::Fixed => Self::Fixed(Fixed::default()),
-            LimitKind::Concurrent => Self::Concurrent(Concurrent::default()),
-            LimitKind::Unlimited => Self::Full,
-        }
+    fn settle(&mut self, charge: &Charge<'_>, now: Timestamp) {
+        with_meter!(self.opened(charge), |meter| meter.settle(charge, now), ());
+    }
+
+    fn renew(&mut self, charge: &Charge<'_>, now: Timestamp) {
+        with_meter!(self.opened(charge), |meter| meter.renew(charge, now), ());
+    }
+
+    /// The columns are the application's, and cannot be deleted.
+    fn reset(&mut self, charge: &Charge<'_>, now: Timestamp) {
+        *self = match self {
+            Self::Columns(_) => Self::Columns(Columns::full(charge, now)),
+            _ => Self::Full,
+        };
+    }
+
+    fn expires_at(&self) -> Timestamp {
+        with_meter!(self, |meter| meter.expires_at(), Timestamp::default())
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 use std::ops::BitOr;
 use std::str::FromStr;
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -13,6 +14,9 @@ use crate::{Allowance, InvalidValue, LimitKind};
 
 /// The IETF fields list every limit, and a header must stay short.
 const MAX_LISTED: usize = 16;
+
+/// Up to the seconds in an hour.
+const SMALL_FIGURES: usize = 3601;
 
 /// Which headers describe the limits. Combine dialects with `|`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +105,17 @@ pub fn whole_seconds(duration: Duration) -> u64 {
     duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
 }
 
+/// Most figures are small, and those need no allocation.
+pub(super) fn number(figure: u64) -> HeaderValue {
+    static SMALL: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
+        (0..SMALL_FIGURES)
+            .map(|figure| HeaderValue::from_static(figure.to_string().leak()))
+            .collect()
+    });
+    let small = usize::try_from(figure).ok().and_then(|figure| SMALL.get(figure));
+    small.cloned().unwrap_or_else(|| figure.into())
+}
+
 /// Describes the allowances in each dialect that their rule uses, and says which were written.
 pub(super) fn write<'a>(
     allowances: impl Iterator<Item = (&'a Match, Allowance)> + Clone,
@@ -131,7 +146,7 @@ fn write_yii(allowance: &Allowance, map: &mut HeaderMap) {
     let figures =
         [allowance.limit().capacity(), allowance.remaining(), whole_seconds(allowance.reset())];
     for (name, figure) in YII.iter().zip(figures) {
-        map.insert(name, figure.into());
+        map.insert(name, number(figure));
     }
 }
 
@@ -140,7 +155,7 @@ fn write_github(found: &Match, allowance: &Allowance, map: &mut HeaderMap) {
     let now = allowance.time().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     let figures =
         [capacity, remaining, capacity - remaining, whole_seconds(now + allowance.reset())];
-    let values = figures.into_iter().map(HeaderValue::from).chain(found.rule().name().parse().ok());
+    let values = figures.into_iter().map(number).chain(found.rule().name().parse().ok());
     for (name, value) in GITHUB.iter().zip(values) {
         map.insert(name, value);
     }

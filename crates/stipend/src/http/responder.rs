@@ -104,7 +104,7 @@ impl Responder {
         let wait = Allowance::tightest(refusing, |(_, allowance)| allowance)
             .and_then(|(_, longest)| longest.retry_after());
         if let Some(wait) = wait {
-            map.insert(RETRY_AFTER, whole_seconds(wait).max(1).into());
+            map.insert(RETRY_AFTER, headers::number(whole_seconds(wait).max(1)));
         }
         // A script from another origin sees only the headers that are listed for it.
         if audience.is_cross_origin || map.contains_key(ACCESS_CONTROL_ALLOW_ORIGIN) {

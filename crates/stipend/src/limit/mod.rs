@@ -52,12 +52,14 @@ pub struct Limit {
     /// For months, the longest that they can be. Zero where the kind has no window.
     pub(crate) window: Micros,
     /// Zero unless the period is counted in calendar months.
-    pub(crate) months: u8,
+    pub(crate) months: u32,
 }
 
 /// How a [`Limit`] counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+// With `months` it fills a word, so that a limit has no padding; see `Level`.
+#[repr(u32)]
 pub enum LimitKind {
     /// Refills evenly.
     Bucket,
@@ -111,7 +113,7 @@ impl Limit {
 
     /// `count` in each period of 1 to 12 calendar months.
     pub fn per_months(count: u64, months: u64) -> Result<Self, InvalidValue> {
-        let Ok(months @ 1..=12) = u8::try_from(months) else {
+        let Ok(months @ 1..=12) = u32::try_from(months) else {
             return Err(invalid!("a period is 1 to 12 months long, not {months}"));
         };
         let longest = (u64::from(months) * 31 * DAY).min(MAX_WINDOW);

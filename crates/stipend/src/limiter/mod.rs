@@ -101,7 +101,11 @@ impl Limiter {
         let charges = charges.as_ref();
         validate(charges)?;
         self.require_memory()?;
-        Ok(self.take_in_memory(charges))
+        // Not `take_in_memory`: joining its two arms before the `Ok` would copy the decision.
+        match charges {
+            [only] if only.is_plain_bucket() => Ok(self.0.memory.take_from_bucket(only)),
+            _ => Ok(self.take_with_receipt(charges)),
+        }
     }
 
     /// Says whether [`take`](Self::take) would admit the charges, and deducts nothing.
@@ -193,6 +197,13 @@ impl Limiter {
 
     #[inline(always)]
     pub(crate) fn take_in_memory(&self, charges: &[Charge<'_>]) -> Decision {
+        match charges {
+            [only] if only.is_plain_bucket() => self.0.memory.take_from_bucket(only),
+            _ => self.take_with_receipt(charges),
+        }
+    }
+
+    fn take_with_receipt(&self, charges: &[Charge<'_>]) -> Decision {
         let mut decision = self.0.memory.apply(Operation::Take, charges);
         if decision.allowed && Receipt::is_needed(charges) {
             decision.receipt = Some(Receipt::new(self, charges, &decision));

@@ -89,7 +89,7 @@ impl Limiter {
     /// Gives back the charges of an admission that its receipt does not cover.
     pub(crate) fn refund_final_charges(&self, charges: &[Charge<'_>], decision: &Decision) {
         let (mut refunds, mut places) = (Vec::new(), Vec::new());
-        for allowance in &decision.allowances {
+        for allowance in decision.allowances() {
             let charge = charges[allowance.charge];
             if !Receipt::is_needed(charge.as_ref()) {
                 refunds.push(charge.settlement(allowance.at, 0));
@@ -146,7 +146,7 @@ impl Receipt {
 
     pub(super) fn new(limiter: &Limiter, charges: &[Charge<'_>], decision: &Decision) -> Self {
         let (mut estimates, mut slots) = (Vec::new(), Vec::new());
-        for allowance in &decision.allowances {
+        for allowance in decision.allowances() {
             let (position, charge) = (allowance.charge, &charges[allowance.charge]);
             let open = match (charge.holds_slot(), charge.terms.is_estimate) {
                 (true, _) => &mut slots,

@@ -1,5 +1,7 @@
 //! What a request owes, before it is charged.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::{Match, Outcome};
@@ -9,25 +11,61 @@ use crate::{Charge, Decision, Error, Event, Limiter};
 /// The rules that one request met. It borrows nothing, so it can outlive the request.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Bill {
+pub struct Bill(pub(super) Arc<Ledger>);
+
+/// A bill and then its decision, in one allocation that is filled in place and never moved.
+#[derive(Clone, Debug)]
+pub(super) struct Ledger {
     pub(super) enforced: SmallVec<[Match; 1]>,
     pub(super) shadow: Vec<Match>,
+    pub(super) decision: Decision,
+    /// One for each shadow rule, or none at all on a refusal. `None` where the store failed.
+    pub(super) shadow_decisions: Vec<Option<Decision>>,
+    /// The outcome of middleware that sits inside the one that made this.
+    #[cfg(any(feature = "tower", feature = "actix"))]
+    pub(super) nested: std::sync::OnceLock<Outcome>,
 }
 
-impl Bill {
+impl Default for Ledger {
+    #[inline]
+    fn default() -> Self {
+        Self {
+            enforced: SmallVec::new(),
+            shadow: Vec::new(),
+            decision: Decision::unlimited(),
+            shadow_decisions: Vec::new(),
+            #[cfg(any(feature = "tower", feature = "actix"))]
+            nested: Default::default(),
+        }
+    }
+}
+
+impl Ledger {
+    #[inline]
     pub(super) fn add(&mut self, found: Match) {
         if found.rule.shadow { self.shadow.push(found) } else { self.enforced.push(found) }
     }
 
+    /// A refused request costs nothing, under a shadow rule too.
+    fn shadows_to_charge(&self) -> std::slice::Iter<'_, Match> {
+        if self.decision.allowed { self.shadow.iter() } else { [].iter() }
+    }
+}
+
+impl Bill {
+    pub(super) fn ledger(&mut self) -> &mut Ledger {
+        Arc::make_mut(&mut self.0)
+    }
+
     /// The rules that were met, with shadow rules last.
     pub fn matches(&self) -> impl Iterator<Item = &Match> {
-        self.enforced.iter().chain(&self.shadow)
+        self.0.enforced.iter().chain(&self.0.shadow)
     }
 
     /// Leaves out the rules for which `keep` is false.
     pub fn retain(&mut self, mut keep: impl FnMut(&Match) -> bool) {
-        self.enforced.retain(|found| keep(found));
-        self.shadow.retain(keep);
+        self.ledger().enforced.retain(|found| keep(found));
+        self.ledger().shadow.retain(keep);
     }
 
     /// Charges every enforced rule or none, waiting where a rule says so.
@@ -43,14 +81,15 @@ impl Bill {
     }
 
     /// Charges from memory without a future, and never waits. With a shared store it is an error.
-    pub fn take_now(self, limiter: &Limiter) -> Result<Outcome, Error> {
+    pub fn take_now(mut self, limiter: &Limiter) -> Result<Outcome, Error> {
         limiter.require_memory()?;
-        let decision = limiter.take_in_memory(&charges(&self.enforced));
-        let shadows = self
-            .shadows_after(&decision)
-            .map(|found| Some(limiter.take_in_memory(&charges([found]))));
-        let shadows = shadows.collect();
-        let outcome = Outcome::new(self, decision, shadows).logging_shadows();
+        let ledger = self.ledger();
+        ledger.decision = take_in_memory(limiter, &ledger.enforced);
+        let shadows = ledger
+            .shadows_to_charge()
+            .map(|found| Some(take_in_memory(limiter, std::slice::from_ref(found))));
+        ledger.shadow_decisions = shadows.collect();
+        let outcome = Outcome(self).logging_shadows();
         limiter.tell(Event::Decided(&outcome));
         Ok(outcome)
     }
@@ -62,24 +101,31 @@ impl Bill {
 
     /// Whether [`take_now`](Self::take_now) does all that `take` would.
     pub(crate) fn is_immediate(&self, limiter: &Limiter) -> bool {
-        !limiter.is_shared() && self.enforced.iter().all(|found| found.rule.wait.is_zero())
+        !limiter.is_shared() && self.0.enforced.iter().all(|found| found.rule.wait.is_zero())
     }
 
-    async fn decide(self, limiter: &Limiter, operation: Operation) -> Result<Outcome, Error> {
-        let decision = decide(limiter, operation, charges(&self.enforced)).await?;
+    async fn decide(mut self, limiter: &Limiter, operation: Operation) -> Result<Outcome, Error> {
+        let ledger = self.ledger();
+        ledger.decision = decide(limiter, operation, charges(&ledger.enforced)).await?;
         let mut deciding = Vec::new();
-        for found in self.shadows_after(&decision) {
+        for found in ledger.shadows_to_charge() {
             deciding.push(decide(limiter, operation, charges([found])));
         }
-        let shadows =
+        ledger.shadow_decisions =
             futures_util::future::join_all(deciding).await.into_iter().map(Result::ok).collect();
-        let outcome = Outcome::new(self, decision, shadows);
+        let outcome = Outcome(self);
         Ok(if operation == Operation::Take { outcome.logging_shadows() } else { outcome })
     }
+}
 
-    /// A refused request costs nothing, under a shadow rule too.
-    fn shadows_after(&self, decision: &Decision) -> std::slice::Iter<'_, Match> {
-        if decision.allowed { self.shadow.iter() } else { [].iter() }
+#[inline]
+fn take_in_memory(limiter: &Limiter, matches: &[Match]) -> Decision {
+    match matches {
+        // The usual bill has one charge, which needs no list.
+        [only] if only.limits().len() == 1 => {
+            limiter.take_in_memory(&[only.charge(only.limits()[0])])
+        }
+        _ => limiter.take_in_memory(&charges(matches)),
     }
 }
 

@@ -90,6 +90,7 @@ impl Match {
 
     /// The charge that this key would have under `limit`.
     #[doc(hidden)]
+    #[inline]
     pub fn charge(&self, limit: Limit) -> Charge<'_> {
         let rule = &self.rule;
         let named =
@@ -120,6 +121,7 @@ impl<'a> Facts<'a> {
         Self { policy, request, spellings: None, client: OnceCell::new() }
     }
 
+    #[inline]
     pub(super) fn meet(&self, rule: &Arc<Rule>) -> Result<Option<Match>, Error> {
         let is_exempt = || {
             !rule.exempt.list().is_empty()

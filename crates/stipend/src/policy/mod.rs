@@ -113,9 +113,10 @@ impl Policy {
             return Ok(bill);
         }
         let facts = Facts::new(self, request);
+        let ledger = bill.ledger();
         for rule in &self.rules {
             match facts.meet(rule) {
-                Ok(Some(found)) => bill.add(found),
+                Ok(Some(found)) => ledger.add(found),
                 Err(error) if !rule.shadow => return Err(error),
                 _ => {}
             }

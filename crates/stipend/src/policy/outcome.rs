@@ -1,10 +1,10 @@
 //! A request's decision, with the rules behind it.
 
 use std::slice;
-use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 
+use super::bill::Ledger;
 use super::{Bill, Match, Rule};
 use crate::limiter::check_cost;
 use crate::{Allowance, Decision, Error};
@@ -15,18 +15,7 @@ use crate::{Allowance, Decision, Error};
 /// the request's concurrent slots until its last clone is dropped.
 #[derive(Clone, Debug)]
 #[must_use = "an outcome may be a refusal"]
-pub struct Outcome(Arc<Decided>);
-
-#[derive(Debug)]
-struct Decided {
-    bill: Bill,
-    decision: Decision,
-    /// One for each shadow rule, or none at all on a refusal. `None` where the store failed.
-    shadows: Vec<Option<Decision>>,
-    /// The outcome of middleware that sits inside the one that made this.
-    #[cfg(any(feature = "tower", feature = "actix"))]
-    nested: std::sync::OnceLock<Outcome>,
-}
+pub struct Outcome(pub(super) Bill);
 
 /// The match that the charge at `position` belongs to.
 fn owner(matches: &[Match], mut position: usize) -> Option<&Match> {
@@ -38,14 +27,8 @@ fn owner(matches: &[Match], mut position: usize) -> Option<&Match> {
 }
 
 impl Outcome {
-    pub(super) fn new(bill: Bill, decision: Decision, shadows: Vec<Option<Decision>>) -> Self {
-        Self(Arc::new(Decided {
-            bill,
-            decision,
-            shadows,
-            #[cfg(any(feature = "tower", feature = "actix"))]
-            nested: Default::default(),
-        }))
+    fn ledger(&self) -> &Ledger {
+        &self.0.0
     }
 
     pub(super) fn logging_shadows(self) -> Self {
@@ -62,28 +45,28 @@ impl Outcome {
 
     /// Whether the request may go ahead.
     pub fn is_allowed(&self) -> bool {
-        self.0.decision.allowed
+        self.ledger().decision.allowed
     }
 
     /// The decision on the enforced rules, as it was made.
     pub fn decision(&self) -> &Decision {
-        &self.0.decision
+        &self.ledger().decision
     }
 
     /// The rules that the request met.
     pub fn bill(&self) -> &Bill {
-        &self.0.bill
+        &self.0
     }
 
     /// Each enforced allowance with its rule, as any settlement has left it.
     pub fn allowances(&self) -> impl Iterator<Item = (&Match, Allowance)> + Clone {
-        let Decided { bill, decision, .. } = &*self.0;
+        let Ledger { enforced, decision, .. } = self.ledger();
         decision.allowances.iter().filter_map(|allowance| {
             let settled = decision
                 .receipt
                 .as_ref()
                 .and_then(|receipt| receipt.settled_allowance(allowance.charge));
-            Some((owner(&bill.enforced, allowance.charge)?, settled.unwrap_or(*allowance)))
+            Some((owner(enforced, allowance.charge)?, settled.unwrap_or(*allowance)))
         })
     }
 
@@ -111,7 +94,7 @@ impl Outcome {
 
     /// What each shadow rule would have decided.
     pub fn shadows(&self) -> impl Iterator<Item = (&Match, &Decision)> {
-        let decisions = self.0.bill.shadow.iter().zip(&self.0.shadows);
+        let decisions = self.ledger().shadow.iter().zip(&self.ledger().shadow_decisions);
         decisions.filter_map(|(found, decision)| Some((found, decision.as_ref()?)))
     }
 
@@ -126,10 +109,10 @@ impl Outcome {
     /// try, having `waited` so far, and in which rule's line. `None` if the decision is final.
     #[doc(hidden)]
     pub fn pause(&self, waited: std::time::Duration) -> Option<(std::time::Duration, &Match)> {
-        let Decided { bill, decision, .. } = &*self.0;
-        let charges = super::bill::charges(&bill.enforced);
+        let Ledger { enforced, decision, .. } = self.ledger();
+        let charges = super::bill::charges(enforced);
         let (pause, position) = crate::limiter::pause(decision, &charges, waited)?;
-        Some((pause, owner(&bill.enforced, position)?))
+        Some((pause, owner(enforced, position)?))
     }
 
     /// Whether [`settle_by_response`](Self::settle_by_response) might do anything.
@@ -181,19 +164,19 @@ impl Outcome {
     /// The enforced decision first, each with the matches whose charges it decided.
     pub(super) fn decisions(&self) -> impl Iterator<Item = (&[Match], &Decision)> {
         let shadows = self.shadows().map(|(found, decision)| (slice::from_ref(found), decision));
-        [(&self.0.bill.enforced[..], &self.0.decision)].into_iter().chain(shadows)
+        [(&self.ledger().enforced[..], &self.ledger().decision)].into_iter().chain(shadows)
     }
 }
 
 #[cfg(any(feature = "tower", feature = "actix"))]
 impl Outcome {
     pub(crate) fn nest(&self, inner: &Self) {
-        let _ = self.0.nested.set(inner.clone());
+        let _ = self.ledger().nested.set(inner.clone());
     }
 
     /// This outcome, then those of the middleware inside it.
     pub(crate) fn with_nested(&self) -> impl Iterator<Item = &Self> + Clone {
-        std::iter::successors(Some(self), |outcome| outcome.0.nested.get())
+        std::iter::successors(Some(self), |outcome| outcome.ledger().nested.get())
     }
 
     /// Gives back all that was charged.

@@ -53,7 +53,7 @@ impl Outcome {
     #[doc(hidden)]
     pub fn write_receipt(&self, limiter: &Limiter, stated_cost: Option<u64>, text: &mut String) {
         let settles = |found: &Match| found.rule.settle.is_some();
-        let settles_all = stated_cost.is_some() || !self.bill().enforced.iter().any(settles);
+        let settles_all = stated_cost.is_some() || !self.bill().0.enforced.iter().any(settles);
         let _ = write!(text, "{VERSION} {}", *PROCESS);
         for (matches, decision) in self.decisions().filter(|(_, decision)| decision.allowed) {
             let lease = decision.receipt.as_ref().and_then(|receipt| receipt.lease());

@@ -39,6 +39,7 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// A guest's request for `target`, which is the path and query as they were sent.
+    #[inline]
     pub fn new(method: &'a str, target: &'a str) -> Self {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         Self {
@@ -60,6 +61,7 @@ impl<'a> Request<'a> {
     }
 
     /// The method, target, host, headers and extensions of an HTTP request.
+    #[inline]
     pub fn from_http<B>(request: &'a http::Request<B>) -> Self {
         let uri = request.uri();
         Self {
@@ -73,53 +75,63 @@ impl<'a> Request<'a> {
     }
 
     /// Sets the headers.
+    #[inline]
     pub fn with_headers(self, headers: &'a HeaderMap) -> Self {
         Self { headers, ..self }
     }
 
     /// Sets the host, in place of the `Host` header.
+    #[inline]
     pub fn with_host(self, host: &'a str) -> Self {
         Self { authority: Some(host), ..self }
     }
 
     /// Sets the router's pattern that the request matched.
+    #[inline]
     pub fn with_route(self, route: &'a str) -> Self {
         Self { route: Some(route), ..self }
     }
 
     /// Says that a body follows, which HTTP/2 need not announce in a header.
+    #[inline]
     pub fn with_body(self) -> Self {
         Self { has_body: true, ..self }
     }
 
     /// Sets the address at the other end of the connection, which may be a proxy.
+    #[inline]
     pub fn with_peer(self, peer: IpAddr) -> Self {
         Self { peer: Some(peer), ..self }
     }
 
     /// States the client's address, so that the peer and its forwarding headers are not read.
+    #[inline]
     pub fn with_client(self, client: IpAddr) -> Self {
         Self { client: Some(client), ..self }
     }
 
     /// Sets the authenticated user.
+    #[inline]
     pub fn with_user(self, user: &'a dyn RateLimited) -> Self {
         Self { user: Some(user), ..self }
     }
 
     /// Says that the request has a token whose user is not known. It is then a guest's, except
     /// that it is never unlimited: the token may be real.
+    #[inline]
     pub fn with_unknown_token(self) -> Self {
         Self { has_unknown_token: true, ..self }
     }
 
     /// States the cost, in place of every rule's own.
+    #[inline]
     pub fn with_cost(self, cost: u64) -> Self {
         Self { cost: Some(cost), ..self }
     }
 
     /// Lets these limits come before the user's own, their plan's and the rule's.
     #[doc(hidden)]
+    #[inline]
     pub fn with_overrides(self, overrides: &'a Overrides) -> Self {
         Self { overrides: Some(overrides), ..self }
     }

@@ -144,7 +144,7 @@ proptest! {
         let in_zone = Calendar::in_zone(zone)?;
         let billing = in_zone.starting(&date(2020, 1, day).to_string())?;
         let is_billing_day = |date: Date| date.day() == day.min(date.days_in_month());
-        let cases: [(&str, &Calendar, &dyn Fn(Date) -> bool); 4] = [
+        let cases: [(_, _, &dyn Fn(Date) -> bool); 4] = [
             ("1/day fixed", &in_zone, &|_| true),
             ("1/week fixed", &in_zone, &|date| date.weekday() == Weekday::Monday),
             ("1/month", &billing, &is_billing_day),

@@ -60,9 +60,9 @@ fn full_allowances_are_swept_with_no_call_and_spent_ones_are_kept() {
 fn a_known_key_is_decided_without_allocating() {
     let rig = Rig::new();
     let long = "x".repeat(500);
-    let both = [Charge::new(&long, limit("500/s")).rule("api"), Charge::new(&long, limit("900/h"))];
+    let scoped = [Charge::new(&long, limit("500/s")).rule("api").action("export")];
     for charges in
-        [&[charge("500/h")][..], &[charge("500/h fixed")], &[charge("500/h strict")], &both]
+        [&[charge("500/h")][..], &[charge("500/h fixed")], &[charge("500/h strict")], &scoped]
     {
         assert!(rig.take(charges).is_allowed());
         let counted = allocation_counter::measure(|| assert_eq!(rig.passed(charges, 1000), 499));

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
-use http::{Request, Response};
+use http::{Extensions, Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
@@ -36,47 +36,46 @@ impl<S, In, Out> ResponseFuture<S, In, Out>
 where
     S: Service<Request<In>, Response = Response<Out>> + Clone,
 {
+    #[inline(always)]
     pub(super) fn new(
         passage: Passage,
         bill: Result<Bill, Error>,
         inner: &mut S,
-        request: Request<In>,
+        mut request: Request<In>,
     ) -> Self {
         let limiter = passage.rate_limit.limiter();
-        let (step, calling) = match bill {
+        let decided = match bill {
             Ok(bill) if !bill.is_immediate(limiter) => {
                 let limiter = limiter.clone();
+                let deciding = Box::pin(async move { bill.take(&limiter).await });
                 // The service that was polled ready is the one that must be called.
                 let ready = mem::replace(inner, inner.clone());
-                (
-                    Step::Deciding(
-                        Box::pin(async move { bill.take(&limiter).await }),
-                        Box::new((ready, request)),
-                    ),
-                    None,
-                )
+                let step = Step::Deciding(deciding, Box::new((ready, request)));
+                return Self { passage, calling: None, step };
             }
-            bill => proceed(&passage, bill.and_then(|bill| bill.take_now(limiter)), inner, request),
+            bill => bill.and_then(|bill| bill.take_now(limiter)),
         };
-        Self { passage, calling, step }
-    }
-}
-
-fn proceed<S: Service<Request<In>>, In, Out>(
-    passage: &Passage,
-    decided: Result<Outcome, Error>,
-    inner: &mut S,
-    mut request: Request<In>,
-) -> (Step<S, In, Out>, Option<S::Future>) {
-    match passage.admit(decided) {
-        Ok(outcome) => {
-            request.extensions_mut().insert(outcome.clone());
-            (Step::Calling(outcome), Some(inner.call(request)))
+        match Step::after(&passage, decided, request.extensions_mut()) {
+            step @ Step::Calling(_) => Self { passage, calling: Some(inner.call(request)), step },
+            step => Self { passage, calling: None, step },
         }
-        Err(response) => (Step::Refused(response), None),
     }
 }
 
+impl<S, In, Out> Step<S, In, Out> {
+    fn after(
+        passage: &Passage,
+        decided: Result<Outcome, Error>,
+        extensions: &mut Extensions,
+    ) -> Self {
+        passage.admit(decided).map_or_else(Self::Refused, |outcome| {
+            extensions.insert(outcome.clone());
+            Self::Calling(outcome)
+        })
+    }
+}
+
+#[inline(always)]
 fn finish<Out>(
     passage: &Passage,
     outcome: Outcome,
@@ -97,10 +96,11 @@ where
         if let Step::Deciding(deciding, _) = this.step {
             let decided = ready!(deciding.as_mut().poll(context));
             if let Step::Deciding(_, waiting) = mem::replace(this.step, Step::Done) {
-                let (mut inner, request) = *waiting;
-                let calling;
-                (*this.step, calling) = proceed(this.passage, decided, &mut inner, request);
-                this.calling.set(calling);
+                let (mut inner, mut request) = *waiting;
+                *this.step = Step::after(this.passage, decided, request.extensions_mut());
+                if matches!(this.step, Step::Calling(_)) {
+                    this.calling.set(Some(inner.call(request)));
+                }
             }
         }
         if let Some(calling) = this.calling.as_mut().as_pin_mut() {

@@ -64,6 +64,7 @@ where
     }
 }
 
+#[inline]
 fn facts<B: Body>(request: &http::Request<B>) -> Request<'_> {
     let mut facts = Request::from_http(request);
     if !request.body().is_end_stream() {

@@ -46,18 +46,29 @@ impl Held {
         }
     }
 
+    /// A key's kind is part of its fingerprint, so under a bucket's key there is always a bucket.
     #[inline(always)]
+    pub(super) fn as_bucket(&self) -> Bucket {
+        match self {
+            Self::Bucket { stamp, words } => Self::bucket(*stamp, *words),
+            Self::Other(_) => Bucket::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn put_bucket(&mut self, Bucket { spent, rate, at }: Bucket, limit: &Limit) {
+        let capacity = u128::from(limit.capacity) * u128::from(limit.window);
+        let stamp = at.micros() << 8 | u64::from(u128::BITS - capacity.leading_zeros());
+        let packed = spent << RATE_BITS | u128::from(rate);
+        *self = Self::Bucket {
+            stamp: NonZeroU64::new(stamp).unwrap_or(NonZeroU64::MIN),
+            words: [packed as u64, (packed >> 64) as u64],
+        };
+    }
+
     pub(super) fn put(&mut self, state: State, limit: &Limit) {
         match (state, self) {
-            (State::Bucket(Bucket { spent, rate, at }), held) => {
-                let capacity = u128::from(limit.capacity) * u128::from(limit.window);
-                let stamp = at.micros() << 8 | u64::from(u128::BITS - capacity.leading_zeros());
-                let packed = spent << RATE_BITS | u128::from(rate);
-                *held = Self::Bucket {
-                    stamp: NonZeroU64::new(stamp).unwrap_or(NonZeroU64::MIN),
-                    words: [packed as u64, (packed >> 64) as u64],
-                };
-            }
+            (State::Bucket(bucket), held) => held.put_bucket(bucket, limit),
             (state, Self::Other(other)) => **other = Other { state, capacity: limit.capacity },
             (state, held) => {
                 *held = Self::Other(Box::new(Other { state, capacity: limit.capacity }))

@@ -1,24 +1,24 @@
 //! Allowances in this process: bounded, sharded, and swept in the background.
 //!
-//! A key is known only by a 128-bit hash under a random secret, so nobody can aim keys at one
+//! A key is known only by two universal hashes under random secrets, so nobody can aim keys at one
 //! shard or at another user's state, and no key's text is held.
 
 mod held;
 mod table;
 
-use std::hash::Hasher;
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use siphasher::sip128::{Hasher128, SipHasher13};
+use polymur_hash::PolymurHash;
 use smallvec::SmallVec;
 
-use crate::arithmetic::{Cell, Operation, decide};
+use crate::allowances::Allowances;
+use crate::arithmetic::{Cell, Operation, State, decide, decide_each};
 use crate::random::random;
 use crate::time::MILLISECOND;
-use crate::{Charge, Clock, Decision};
+use crate::{Allowance, Charge, Clock, Decision};
 use table::{Fingerprint, Table};
 
 /// A shard this small grows or is swept in a fraction of a millisecond.
@@ -31,7 +31,7 @@ const SWEEP_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct MemoryStore {
     shards: Box<[Shard]>,
-    hasher: SipHasher13,
+    hashers: [PolymurHash; 2],
     clock: Clock,
 }
 
@@ -44,7 +44,7 @@ impl MemoryStore {
         let shards = 1 << (max_keys / KEYS_PER_SHARD / 2).clamp(1, MAX_SHARDS).ilog2();
         let store = Arc::new(Self {
             shards: (0..shards).map(|_| Shard(Mutex::new(Table::new(max_keys / shards)))).collect(),
-            hasher: SipHasher13::new_with_keys(random(), random()),
+            hashers: [(); 2].map(|()| PolymurHash::from_u64x2_seed(random(), random())),
             clock,
         });
         let swept = Arc::downgrade(&store);
@@ -57,34 +57,52 @@ impl MemoryStore {
         self.shards.iter().map(|shard| shard.0.lock().len()).sum()
     }
 
-    /// The charges must name distinct allowances.
-    #[inline(always)]
-    pub(crate) fn apply(&self, operation: Operation, charges: &[Charge<'_>]) -> Decision {
-        let [charge] = charges else { return self.apply_several(operation, charges) };
+    /// A take from one bucket with a count above 0, which is what most decisions are.
+    pub(crate) fn take_from_bucket(&self, charge: &Charge<'_>) -> Decision {
+        let early = self.clock.timestamp();
         let key = self.fingerprint(charge);
         let mut table = self.shards[self.shard_of(key)].0.lock();
-        let now = self.clock.timestamp();
-        let found = table.find(key);
-        let mut cells = [table.check_out(found)];
-        let decision = decide(operation, charges, &mut cells, now);
-        let [cell] = cells;
-        table.check_in(found, key, cell, &charge.terms.limit, now);
-        decision
+        let held = table.get_mut(key);
+        // Reading the clock first overlaps it with the hash. That time serves unless another
+        // thread has since written or swept the key.
+        let (bucket, now) = match held.as_ref().map(|held| held.as_bucket()) {
+            Some(bucket) if bucket.at <= early => (bucket, early),
+            bucket => (bucket.unwrap_or_default(), self.clock.timestamp()),
+        };
+        let mut cells = [bucket.into()];
+        let mut only = Allowance::unjudged(charge.limit());
+        let allowed = decide_each(Operation::Take, charge.as_ref(), &mut cells, now, |allowance| {
+            only = allowance
+        });
+        match (cells, held) {
+            ([Cell { changed: false, .. }], _) => {}
+            ([Cell { state, .. }], Some(held)) => held.put_bucket(state, &charge.terms.limit),
+            ([Cell { state, .. }], None) => {
+                table.insert(key, State::Bucket(state), charge.limit(), now)
+            }
+        }
+        Decision {
+            allowed,
+            is_fallback: false,
+            allowances: Allowances::One([Allowance { limit: charge.limit(), ..only }]),
+            receipt: None,
+        }
     }
 
-    fn apply_several(&self, operation: Operation, charges: &[Charge<'_>]) -> Decision {
-        let keys: SmallVec<[_; 8]> =
+    /// The charges must name distinct allowances.
+    pub(crate) fn apply(&self, operation: Operation, charges: &[Charge<'_>]) -> Decision {
+        let keys: SmallVec<[_; 4]> =
             charges.iter().map(|charge| self.fingerprint(charge)).collect();
         // Locking in one order prevents deadlock.
-        let mut shards: SmallVec<[_; 8]> = keys.iter().map(|&key| self.shard_of(key)).collect();
+        let mut shards: SmallVec<[_; 4]> = keys.iter().map(|&key| self.shard_of(key)).collect();
         shards.sort_unstable();
         shards.dedup();
-        let mut tables: SmallVec<[_; 8]> =
+        let mut tables: SmallVec<[_; 4]> =
             shards.iter().map(|&at| self.shards[at].0.lock()).collect();
         let table_of = |key| shards.partition_point(|&shard| shard < self.shard_of(key));
 
         let now = self.clock.timestamp();
-        let mut cells: SmallVec<[Cell; 8]> = SmallVec::new();
+        let mut cells: SmallVec<[Cell; 4]> = SmallVec::new();
         for &key in &keys {
             let table = &mut tables[table_of(key)];
             let found = table.find(key);
@@ -104,19 +122,26 @@ impl MemoryStore {
     fn fingerprint(&self, Charge { key, terms, .. }: &Charge<'_>) -> Fingerprint {
         let (kind, length) = terms.limit.shape();
         let length = if terms.limit.months > 0 { length } else { length / MILLISECOND };
-        let is_scoped = !key.rule.is_empty() || !key.action.is_empty();
-        let mut hasher = self.hasher;
-        hasher.write_u64(
-            length << 16 | (kind as u64) << 8 | (key.kind as u64) << 1 | u64::from(is_scoped),
-        );
-        if is_scoped {
-            hasher.write_u64((key.rule.len() as u64) << 32 | key.action.len() as u64);
-            hasher.write(key.rule.as_bytes());
-            hasher.write(key.action.as_bytes());
+        let shape = length << 16 | (kind as u64) << 8 | key.kind as u64;
+        let mut tweaks = [shape; 2];
+        if !key.rule.is_empty() || !key.action.is_empty() {
+            tweaks = self.scoped(tweaks, key.rule, key.action);
         }
-        hasher.write(key.id.as_bytes());
-        let hash = hasher.finish128();
-        Fingerprint::new(hash.h1, hash.h2)
+        let [first, second] = self.hash(key.id, tweaks);
+        Fingerprint::new(first, second)
+    }
+
+    /// A tweak is added to the hash's own 61-bit sum, and must leave room for it.
+    fn scoped(&self, tweaks: [u64; 2], rule: &str, action: &str) -> [u64; 2] {
+        [rule, action]
+            .iter()
+            .fold(tweaks, |tweaks, part| self.hash(part, tweaks).map(|hash| hash >> 4))
+    }
+
+    #[inline(always)]
+    fn hash(&self, text: &str, tweaks: [u64; 2]) -> [u64; 2] {
+        let [first, second] = &self.hashers;
+        [first.hash_with_tweak(text, tweaks[0]), second.hash_with_tweak(text, tweaks[1])]
     }
 
     #[inline(always)]

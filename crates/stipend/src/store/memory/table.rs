@@ -85,13 +85,16 @@ impl Table {
         }
     }
 
-    /// The state at `found`, which must then be checked in.
     #[inline(always)]
+    pub(super) fn get_mut(&mut self, key: Fingerprint) -> Option<&mut Held> {
+        self.find(key).map(|at| &mut self.entries[at].held)
+    }
+
+    /// The state at `found`, which must then be checked in.
     pub(super) fn check_out(&mut self, found: Option<usize>) -> Cell {
         found.map_or(State::Full, |at| self.entries[at].held.take()).into()
     }
 
-    #[inline(always)]
     pub(super) fn check_in(
         &mut self,
         found: Option<usize>,
@@ -105,19 +108,19 @@ impl Table {
             (Some(at), State::Full) => self.remove(at),
             (Some(_), State::Bucket(_)) if !changed => {}
             (Some(at), state) => self.entries[at].held.put(state, limit),
-            (None, state) => self.insert(key, state, limit, now),
+            (None, state) => self.insert(key, state, *limit, now),
         }
     }
 
     #[inline(never)]
-    fn insert(&mut self, key: Fingerprint, state: State, limit: &Limit, now: Timestamp) {
+    pub(super) fn insert(&mut self, key: Fingerprint, state: State, limit: Limit, now: Timestamp) {
         if self.len >= self.max_len {
             self.evict_near(key, now);
         } else if self.len >= load_limit(self.entries.len()) {
             self.rebuild(now);
         }
         let mut held = Held::NOTHING;
-        held.put(state, limit);
+        held.put(state, &limit);
         self.place(Entry { key, held });
     }
 
