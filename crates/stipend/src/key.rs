@@ -96,5 +96,8 @@ fn push_part(text: &mut String, part: &str) {
 
 /// Stands for text that is secret or long: the first 128 bits of its SHA-256, in hexadecimal.
 pub(crate) fn digest(text: &[u8]) -> String {
-    hex::encode(&Sha256::digest(text)[..16])
+    let mut digits = vec![0; 32];
+    // Several times faster than `hex::encode`, and this runs for each request with a header key.
+    let _ = hex::encode_to_slice(&Sha256::digest(text)[..16], &mut digits);
+    String::from_utf8(digits).unwrap_or_default()
 }

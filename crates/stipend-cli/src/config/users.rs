@@ -69,6 +69,9 @@ impl Section {
         const EXAMPLE: &str = "as in \"SELECT id, plan FROM users WHERE token = :token\"";
         let wrong = |cause: String| Mistake::at("users.query", cause);
         match (&self.database, &self.query) {
+            (None, None) if self.cache.is_some() => {
+                Err(Mistake::at("users.cache", "only answers of `users.query` are cached"))
+            }
             (None, None) => Ok(None),
             (None, Some(_)) => Err(wrong("name its database in `users.database`".into())),
             (Some(_), None) => Err(wrong(format!("`users.database` needs a query, {EXAMPLE}"))),

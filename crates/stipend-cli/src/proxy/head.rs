@@ -14,6 +14,7 @@ use hyper::body::{Body, Incoming};
 
 use super::Problem;
 use crate::config::UpstreamUrl;
+use crate::serve::listener::MAX_HEAD_BYTES;
 use crate::serve::listener::OverTls;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -31,6 +32,15 @@ pub(super) struct Hop {
 pub fn objection(request: &Request<Incoming>) -> Option<Problem> {
     let malformed = |message| Some((StatusCode::BAD_REQUEST, message));
     let (headers, uri) = (request.headers(), request.uri());
+    // hyper checks the size only between reads, so a head that arrives at once can be larger.
+    if headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>()
+        > MAX_HEAD_BYTES
+    {
+        return Some((
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            "The request's headers are too large.",
+        ));
+    }
     if request.method() == Method::CONNECT {
         return Some((StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not supported."));
     }
@@ -54,9 +64,6 @@ pub fn objection(request: &Request<Incoming>) -> Option<Problem> {
             || codings.next().is_some()
         {
             return malformed("The only transfer coding is chunked.");
-        }
-        if headers.contains_key(CONTENT_LENGTH) {
-            return malformed("The request has both a length and a transfer coding.");
         }
     }
     None

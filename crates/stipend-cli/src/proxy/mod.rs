@@ -6,12 +6,14 @@ mod upload;
 
 use std::net::IpAddr;
 use std::pin::pin;
+use std::time::Duration;
 
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper_util::rt::TokioIo;
 use stipend::policy::Outcome;
+use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::{Instant, timeout_at};
 
 pub use head::objection;
@@ -33,6 +35,8 @@ const BROKEN_BODY: Problem =
     (StatusCode::BAD_REQUEST, "The request's body is malformed or incomplete.");
 const STALLED_BODY: Problem =
     (StatusCode::REQUEST_TIMEOUT, "The request's body did not arrive in time.");
+
+const CLOSING_GRACE: Duration = Duration::from_secs(2);
 
 pub async fn pass_on(
     server: &Server,
@@ -82,9 +86,15 @@ pub async fn pass_on(
 
 /// A WebSocket costs one request, and holds its concurrent slots for as long as it is open.
 async fn tunnel(client: OnUpgrade, upstream: OnUpgrade, _holding: Outcome) {
-    if let Ok((client, upstream)) = tokio::try_join!(client, upstream) {
-        let _ =
-            tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream))
-                .await;
-    }
+    let Ok((client, upstream)) = tokio::try_join!(client, upstream) else { return };
+    let (from_client, to_client) = tokio::io::split(TokioIo::new(client));
+    let (from_upstream, to_upstream) = tokio::io::split(TokioIo::new(upstream));
+    let carry = async |mut from, mut to: WriteHalf<_>| {
+        let _ = tokio::io::copy::<ReadHalf<_>, _>(&mut from, &mut to).await;
+        let _ = to.shutdown().await;
+    };
+    let (up, down) = (pin!(carry(from_client, to_upstream)), pin!(carry(from_upstream, to_client)));
+    // A side that ignores the other's end must not keep the tunnel, and its slots, for good.
+    let (_, still_open) = futures_util::future::select(up, down).await.into_inner();
+    let _ = tokio::time::timeout(CLOSING_GRACE, still_open).await;
 }

@@ -11,7 +11,7 @@ use stipend::http::Audience;
 use stipend::http::tower::ResponseBody;
 use stipend::policy::{Outcome, Request};
 
-use super::Server;
+use super::{Server, unread};
 use crate::decision_json::DecisionJson;
 use crate::proxy;
 
@@ -35,16 +35,26 @@ pub(super) async fn answer(
     let facts = if request.body().is_end_stream() { facts } else { facts.with_body() };
     let audience = Audience::of(&facts);
 
-    if let Some((status, message)) = proxy::objection(&request) {
-        return responder.error(status, message, audience).map(Into::into);
-    }
-    let outcome = match gate.take(facts).await {
-        Ok(outcome) if outcome.is_allowed() => outcome,
-        Ok(outcome) => return responder.refusal(&outcome, audience).map(Into::into),
-        Err(error) => return responder.failure(&error, audience).map(Into::into),
+    let admitted = match proxy::objection(&request) {
+        Some((status, message)) => Err(responder.error(status, message, audience)),
+        None => match gate.take(facts).await {
+            Ok(outcome) if outcome.is_allowed() => Ok(outcome),
+            Ok(outcome) => Err(responder.refusal(&outcome, audience)),
+            Err(error) => Err(responder.failure(&error, audience)),
+        },
+    };
+    let outcome = match admitted {
+        Ok(outcome) => outcome,
+        Err(response) => {
+            unread::discard(request);
+            return response.map(Into::into);
+        }
     };
     let mut response = match &gate.config.upstream {
-        None => own_answer(&outcome).map(Into::into),
+        None => {
+            unread::discard(request);
+            own_answer(&outcome).map(Into::into)
+        }
         Some(upstream) => match proxy::pass_on(&server, &gate, upstream, request, peer, &outcome)
             .await
         {

@@ -27,7 +27,7 @@ use crate::failure::Failure;
 use crate::tls::Tls;
 
 const MAX_CONNECTIONS: usize = 50_000;
-const MAX_HEAD_BYTES: usize = 64 << 10;
+pub const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 256;
 const BACKLOG: u32 = 4096;
 

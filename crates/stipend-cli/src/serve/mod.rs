@@ -6,6 +6,7 @@ pub mod listener;
 mod reload;
 mod shutdown;
 mod signals;
+mod unread;
 mod usage;
 
 use std::net::SocketAddr;

@@ -62,7 +62,7 @@ impl Users {
     }
 
     pub async fn identify(&self, request: &Request<'_>) -> Result<Caller, Error> {
-        self.holder(&token::find(&self.config.token_places, request)?, request).await
+        self.identify_with(request, None).await
     }
 
     /// The same, with one more token that was stated outside the request.
@@ -71,9 +71,18 @@ impl Users {
         request: &Request<'_>,
         stated: Option<&str>,
     ) -> Result<Caller, Error> {
-        let mut tokens = token::find(&self.config.token_places, request)?;
-        tokens.splice(..0, stated.map(|token| token.as_bytes().into()));
-        self.holder(&tokens, request).await
+        let caller = match token::find(&self.config.token_places, request) {
+            Ok(mut tokens) => {
+                if let Some(stated) = stated {
+                    tokens.insert(0, stated.as_bytes().into());
+                }
+                self.holder(&tokens, request).await
+            }
+            Err(error) => Err(error),
+        };
+        // A shadow rule must not be the cause of a 400.
+        let is_enforced = || self.policy.rules().any(|rule| rule.reads_user() && !rule.is_shadow());
+        caller.or_else(|error| if is_enforced() { Err(error) } else { Ok(Caller::Unknown) })
     }
 
     /// Asks the database about a request's tokens ahead of [`identify_with`](Self::identify_with),

@@ -57,6 +57,8 @@ fn a_mistake_is_named_with_its_place_its_value_and_an_accepted_form() {
         ("", "anonymous = '100/M'", &["minutes or months"]),
         ("", "by = 'cookie:id'", &[":4:6:", "\"cookie:id\"", "`header:NAME`"]),
         ("", "only = ['/ok', 'v1/users']", &[":4:16:", "starts with `/`"]),
+        ("", "only = 'GET /a, POST /b'", &["several paths"]),
+        ("users.cache = '5s'", "", &["users.query"]),
         ("", "only = 'PSOT /login'", &["\"PSOT\" is not a method"]),
         ("", "only = '/users/{id}'", &["/users/*/posts"]),
         ("", "cost = -1", &[":4:8:", "-1", "0 or more"]),

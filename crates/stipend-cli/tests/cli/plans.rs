@@ -91,6 +91,14 @@ fn a_shadow_rule_reports_once_and_changes_nothing() {
 }
 
 #[test]
+fn a_shadow_rule_does_not_turn_two_users_tokens_into_a_400() {
+    let server = Stipend::start(
+        "users.list = [{ id = 1, token = 'a' }, { id = 2, token = 'b' }]\n[[rule]]\nlimit = '1/day'\nshadow = true",
+    );
+    assert_eq!(server.get("/?access-token=b").bearer("a").status(), 200);
+}
+
+#[test]
 fn dialects_and_the_problem_body_come_from_the_file() {
     let server = Stipend::start(
         "response = { headers = ['ietf-10', 'github'], body = 'problem', message = 'Slow down.' }\n\

@@ -267,6 +267,55 @@ fn a_malformed_request_gets_400_and_charges_nothing() {
 }
 
 #[test]
+fn a_length_beside_a_transfer_coding_never_makes_two_requests() {
+    let (upstream, server) = pair();
+    let hidden = "GET /hidden HTTP/1.1\r\nHost: a\r\n\r\n";
+    let mut stream = connect(server.port);
+    let head = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\nTransfer-Encoding: chunked";
+    write!(stream.get_mut(), "{head}\r\n\r\n{:x}\r\n{hidden}\r\n0\r\n\r\n", hidden.len()).unwrap();
+    let mut reply = read_head(&mut stream);
+    reply.read_body(&mut stream);
+    let seen = upstream.seen();
+    assert_eq!(
+        (reply.body.as_str(), seen.len(), seen[0].headers.get("content-length")),
+        (hidden, 1, None)
+    );
+}
+
+#[test]
+fn an_oversized_head_gets_431_and_charges_nothing() {
+    let (_upstream, server) = pair();
+    assert_eq!(server.get("/").header("X-Large", &"a".repeat(66_000)).status(), 431);
+    assert_eq!(server.get("/").header("X-Large", &"a".repeat(60_000)).send().quota(), (100, 99));
+}
+
+#[test]
+fn a_client_that_sends_a_large_body_before_reading_still_gets_its_refusal() {
+    let server = Stipend::start("[[rule]]\nlimit = '0/s'");
+    let mut stream = server.call("POST", "/").header("Content-Length", "20000000").open();
+    stream.get_mut().write_all(&vec![b'a'; 20_000_000]).unwrap();
+    assert_eq!(read_head(&mut stream).status, 429);
+}
+
+#[test]
+fn a_websocket_whose_client_left_frees_its_slot_though_the_upstream_stays() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let server =
+        Stipend::start(&format!("upstream = 'http://{address}'\n[[rule]]\nlimit = '1 concurrent'"));
+    let mut client =
+        server.get("/").header("Connection", "upgrade").header("Upgrade", "websocket").open();
+    let (mut kept, _) = listener.accept().unwrap();
+    drop(listener);
+    assert!(kept.read(&mut [0; 4096]).unwrap() > 0);
+    kept.write_all(b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
+        .unwrap();
+    assert_eq!([read_head(&mut client).status, server.get("/").status()], [101, 429]);
+    drop(client);
+    wait_until("the slot", || server.get("/").status() == 502);
+}
+
+#[test]
 fn sigterm_lets_a_request_in_flight_end() {
     let (upstream, mut server) = pair();
     let _idle = connect(server.port);

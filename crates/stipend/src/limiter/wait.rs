@@ -132,7 +132,7 @@ impl Limiter {
         longest_wait: u64,
     ) -> Result<Decision, Error> {
         let (room, arrived) = (&self.0.waiting_room, Instant::now());
-        let key = match room.existing_line(charges) {
+        let mut key = match room.existing_line(charges) {
             Some(key) => key,
             None => {
                 let decision = self.attempt(charges).await?;
@@ -143,18 +143,23 @@ impl Limiter {
             }
         };
 
-        // With no place in line, or no time left, one plain try gives the answer.
-        let Some(ticket) = room.join(key) else { return self.attempt(charges).await };
         let deadline = arrived + Duration::from_micros(longest_wait.min(366 * DAY));
-        let Ok(_turn) = timeout_at(deadline, ticket.line.turn.lock()).await else {
-            return self.attempt(charges).await;
-        };
-        loop {
-            let decision = self.attempt(charges).await?;
-            let Some((pause, _)) = pause(&decision, charges, arrived.elapsed()) else {
-                return Ok(decision);
-            };
-            let _ = timeout(pause, ticket.line.slot_freed.notified()).await;
+        // With no place in line, or no time left, one plain try gives the answer.
+        while let Some(ticket) = room.join(key)
+            && let Ok(_turn) = timeout_at(deadline, ticket.line.turn.lock()).await
+        {
+            // A call that waits for another key moves to that key's line, or it would hold up this one.
+            while key == ticket.key {
+                let decision = self.attempt(charges).await?;
+                let Some((pause, refusing)) = pause(&decision, charges, arrived.elapsed()) else {
+                    return Ok(decision);
+                };
+                key = room.key(&charges[refusing]);
+                if key == ticket.key {
+                    let _ = timeout(pause, ticket.line.slot_freed.notified()).await;
+                }
+            }
         }
+        self.attempt(charges).await
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use globset::{GlobBuilder, GlobMatcher};
+use percent_encoding::percent_decode_str;
 
 use super::spelling::{Spellings, decode_text};
 use crate::InvalidValue;
@@ -42,6 +43,8 @@ impl Route {
         }
         let tidy = lower_case(&request.tidy);
         self.loose.is_match(&*tidy)
+            // Lowering the path could take it out of a class such as `[!a]`.
+            || (tidy != request.tidy && self.as_written.is_match(&*request.tidy))
             || self.parent.as_ref().is_some_and(|parent| parent.is_match(&*tidy))
             || (request.literal != request.tidy
                 && self.loose.is_match(&*lower_case(&request.literal)))
@@ -101,6 +104,11 @@ impl FromStr for Route {
         if path.starts_with("* ") {
             return Err(wrong("for every method, write the path alone"));
         }
+        if [",/", " /", "|/"].iter().any(|joint| path.contains(joint)) {
+            return Err(wrong(
+                "it has several paths; give each by itself, as in [\"/a\", \"POST /b\"]",
+            ));
+        }
         while path.contains("**") {
             path = path.replace("**", "*");
         }
@@ -110,7 +118,7 @@ impl FromStr for Route {
             glob.map(|glob| glob.compile_matcher())
                 .map_err(|error| wrong(&error.kind().to_string()))
         };
-        let lower = path.to_lowercase();
+        let lower = percent_decode_str(&path).decode_utf8_lossy().to_lowercase();
         let plain = lower.split('[').map(|piece| piece.rsplit(']').next().unwrap_or_default());
         Ok(Self {
             text: format!("{} {path}", methods.join(",")).trim_start().to_owned(),

@@ -53,7 +53,11 @@ impl<'a> Spellings<'a> {
         let has_deeper_escapes = percent_decode(&decoded).count() < decoded.len();
         let decoded = String::from_utf8_lossy(&decoded);
         let tidy = tidy(decoded.split(['?', '#', '\0']).next().unwrap_or_default());
-        let is_obscure = has_deeper_escapes || segments(&decoded).any(|segment| segment == "..");
+        // Servers differ on whether these end the path or a segment, or are plain text.
+        let may_be_cut =
+            decoded.contains(['?', '#', '\0']) || decoded.contains("/;") || decoded.contains("\\;");
+        let is_obscure =
+            has_deeper_escapes || may_be_cut || segments(&decoded).any(|segment| segment == "..");
         Self {
             methods,
             has_any_method,

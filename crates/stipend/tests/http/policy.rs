@@ -52,6 +52,24 @@ fn no_respelling_escapes_a_route() {
 }
 
 #[test]
+fn no_respelling_escapes_a_pattern_with_wildcards_classes_or_escapes() {
+    let rig =
+        Rig::new([by_address("1/h").only("/users/*/export").only("/x/[!a]*").only("/u/%40me")]);
+    for path in [
+        "/users/7%23/export/",
+        "/users/7%3F/%65xport",
+        "/users/7%00/export/",
+        "/users/;7/export/",
+        "/x/Abc",
+        "//x/Abc",
+        "/u/@me",
+        "/u/%40ME",
+    ] {
+        assert!(rig.meets(request("GET", path)).is_some(), "{path}");
+    }
+}
+
+#[test]
 fn no_respelling_reaches_an_exception() {
     let rig = Rig::new([by_address("1/h")
         .except("/health")

@@ -7,7 +7,7 @@ use stipend::{Charge, Decision};
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{Instant, sleep};
 
-use crate::support::{Rig, charge, remaining, seconds};
+use crate::support::{Rig, charge, limit, remaining, seconds};
 
 /// A rig whose clock follows Tokio's.
 fn rig() -> Rig {
@@ -93,6 +93,20 @@ async fn a_limit_that_does_not_wait_refuses_at_once() {
     assert_eq!(rig.passed(both, 1), 1);
     assert!(!rig.limiter.take(both).await.unwrap().is_allowed());
     assert_eq!(start.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_ones_own_limit_does_not_hold_up_a_shared_one() {
+    let rig = rig();
+    let shared = charge("5/s burst 1").rule("shared").wait(seconds(8));
+    let call = |user| vec![Charge::new(user, limit("1/5s")).wait(seconds(8)), shared];
+    assert_eq!(rig.passed(call("a"), 1), 1);
+    let (other, again) = (arrive(&rig, call("b")).await, arrive(&rig, call("a")).await);
+    sleep(seconds(1)).await;
+    let start = Instant::now();
+    assert!(arrive(&rig, call("c")).await.await.unwrap().is_allowed());
+    assert_eq!(start.elapsed(), Duration::ZERO);
+    assert!(other.await.unwrap().is_allowed() && again.await.unwrap().is_allowed());
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,27 @@
+//! The body of a request that is answered without being read.
+
+use std::time::Duration;
+
+use http::header::EXPECT;
+use http::{Request, Version};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+
+const MAX_BYTES: usize = 64 << 20;
+const MAX_TIME: Duration = Duration::from_secs(10);
+
+/// Reads the body away in the background. Many clients read no response until they have sent it
+/// all, and closing on them would replace the 429 and its `Retry-After` with a broken pipe.
+pub(super) fn discard(request: Request<Incoming>) {
+    // HTTP/2 can stop one stream politely, and a client that sent `Expect` has not started.
+    if request.body().is_end_stream()
+        || request.version() == Version::HTTP_2
+        || request.headers().contains_key(EXPECT)
+    {
+        return;
+    }
+    let mut body = http_body_util::Limited::new(request.into_body(), MAX_BYTES);
+    tokio::spawn(tokio::time::timeout(MAX_TIME, async move {
+        while let Some(Ok(_)) = body.frame().await {}
+    }));
+}
