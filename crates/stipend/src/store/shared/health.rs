@@ -68,7 +68,13 @@ impl Probe {
             let Some(shared) = self.shared.upgrade() else { return };
             match shared.probe(failed.as_ref()).await {
                 Err(cause) if cause.kind() != ErrorKind::Busy => {
-                    shared.health.0.write().insert(self.server, cause);
+                    let before = shared.health.0.write().insert(self.server, cause.clone());
+                    // A server that comes back and refuses the password needs an operator.
+                    if cause.kind() == ErrorKind::Setup
+                        && before.is_some_and(|before| before.kind() != ErrorKind::Setup)
+                    {
+                        tracing::error!(cause = ?format!("{cause:#}"), "the store answers, but a setting is wrong");
+                    }
                 }
                 _ => {
                     shared.observer.tell(Event::StoreBack);
