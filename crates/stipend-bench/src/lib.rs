@@ -2,6 +2,7 @@
 
 pub mod access_log;
 pub mod in_process;
+pub mod server;
 pub mod usage;
 
 use std::fmt;

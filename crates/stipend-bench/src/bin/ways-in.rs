@@ -2,13 +2,12 @@
 //!
 //! The `stipend` binary must be built beside this program. Linux only.
 
-use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
-use std::process::Command;
 
 use stipend_bench::Comparison;
-use stipend_testkit::{Process, free_port};
+use stipend_bench::server::Stipend;
+use stipend_bench::usage::processor_seconds;
 
 const ROUNDS: usize = 21;
 const BURSTS: usize = 200;
@@ -18,53 +17,40 @@ const TOKEN: &str = "only-for-this-benchmark";
 
 /// One way in, on one thread.
 struct Way {
-    process: Process,
+    stipend: Stipend,
     connections: Vec<BufReader<TcpStream>>,
     requests: Vec<String>,
 }
 
 /// `settings` goes into the file, with `PORT` for the port that takes the load.
-fn serve(settings: &str, rule: &str) -> (Process, u16) {
-    let (port, mut file) = (free_port(), tempfile::NamedTempFile::new().unwrap());
+fn serve(settings: &str, rule: &str) -> Stipend {
     let users: String =
         (0..USERS).map(|id| format!("{{ id = '{id}', token = 't{id}' }},")).collect();
-    let settings = settings.replace("PORT", &format!("'127.0.0.1:{port}'"));
-    write!(
-        file,
+    Stipend::start(&format!(
         "{settings}\ntrusted_proxies = '127.0.0.1'\nusers.list = [{users}]\nrule.limit = '{rule}'"
-    )
-    .unwrap();
-    let mut stipend = Command::new(std::env::current_exe().unwrap().with_file_name("stipend"));
-    stipend.args(["serve", "--workers", "1", "--config"]).arg(file.path());
-    let mut process = Process::start(stipend);
-    process.wait_for_port(port);
-    (process, port)
+    ))
 }
 
 impl Way {
     fn start(settings: &str, request: impl Fn(usize) -> String) -> Self {
-        let (process, port) = serve(settings, "1000000/s");
-        let connect = || BufReader::new(TcpStream::connect(("127.0.0.1", port)).unwrap());
+        let stipend = serve(settings, "1000000/s");
+        let connect = || BufReader::new(TcpStream::connect(("127.0.0.1", stipend.port)).unwrap());
         let connections = std::iter::repeat_with(connect).take(CONNECTIONS).collect();
-        Self { process, connections, requests: (0..USERS).map(request).collect() }
-    }
-
-    /// Of the main thread, in user and kernel mode.
-    fn nanoseconds(&self) -> f64 {
-        let figures = fs::read_to_string(format!("/proc/{}/schedstat", self.process.id())).unwrap();
-        figures.split(' ').next().unwrap().parse().unwrap()
+        Self { stipend, connections, requests: (0..USERS).map(request).collect() }
     }
 
     /// Microseconds for each request.
     fn round(&mut self) -> f64 {
-        let (before, mut requests) = (self.nanoseconds(), self.requests.iter().cycle());
+        let (before, mut requests) =
+            (processor_seconds(self.stipend.process.id()), self.requests.iter().cycle());
         for _ in 0..BURSTS {
             for (connection, request) in self.connections.iter_mut().zip(&mut requests) {
                 connection.get_mut().write_all(request.as_bytes()).unwrap();
             }
             self.connections.iter_mut().for_each(read_admission);
         }
-        (self.nanoseconds() - before) / 1e3 / (BURSTS * CONNECTIONS) as f64
+        (processor_seconds(self.stipend.process.id()) - before) * 1e6
+            / (BURSTS * CONNECTIONS) as f64
     }
 }
 
@@ -82,7 +68,8 @@ fn read_admission(connection: &mut BufReader<TcpStream>) {
 }
 
 fn main() {
-    let (_upstream, port) = serve("listen = PORT", "unlimited");
+    let upstream = serve("listen = PORT", "unlimited");
+    let port = upstream.port;
     let get = |more: &'static str| {
         move |user| {
             format!(
