@@ -120,7 +120,9 @@ fn request_line(text: &str) -> Result<(Method, String), String> {
 }
 
 fn header_line(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let parse =
-        |(name, value): (&str, &str)| name.trim().parse().ok().zip(value.trim().parse().ok());
+    // From bytes, since a value read from text must be ASCII.
+    let parse = |(name, value): (&str, &str)| {
+        name.trim().parse().ok().zip(HeaderValue::from_bytes(value.trim().as_bytes()).ok())
+    };
     text.split_once(':').and_then(parse).ok_or("write a name and a value, as in 'X-Tenant: acme'")
 }

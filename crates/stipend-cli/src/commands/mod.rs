@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod completions;
 mod init;
 mod replay;
 mod serve;
@@ -9,7 +10,8 @@ mod user;
 
 use clap::Parser;
 
-use crate::failure::Failure;
+use crate::config;
+use crate::failure::{Failure, print};
 
 /// Exact per-user rate limits for HTTP APIs.
 #[derive(Parser)]
@@ -27,6 +29,10 @@ pub enum Command {
     Snippet(snippet::Snippet),
     /// See why somebody was refused, boost their limit, or reset it
     User(user::User),
+    /// Print the JSON Schema of the configuration file, for editors
+    Schema,
+    /// Print the script with which a shell completes Stipend's commands
+    Completions(completions::Completions),
 }
 
 const EXIT_STATUS: &str =
@@ -41,6 +47,8 @@ impl Command {
             Self::Check(command) => command.run(),
             Self::Replay(command) => command.run(),
             Self::User(command) => command.run(),
+            Self::Schema => print(&format!("{:#}\n", config::schema().as_value())),
+            Self::Completions(command) => command.run(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Where Stipend listens, and where its upstream is.
 
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -9,14 +9,15 @@ use http::Uri;
 use http::uri::Authority;
 use rustls::ClientConfig;
 
+use super::value::Parsed;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listen(pub SocketAddr);
 
 impl Listen {
-    pub const DEFAULT: Self = Self::loopback(8080);
-
-    pub const fn loopback(port: u16) -> Self {
-        Self(SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)))
+    /// No listener is open to the network unless the file says so.
+    pub(super) fn or_loopback(written: Option<Parsed<Self>>, port: u16) -> SocketAddr {
+        written.map_or((Ipv4Addr::LOCALHOST, port).into(), |Parsed(Self(address))| address)
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::net::SocketAddr;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::mistake::Mistake;
 use super::value::{Parsed, Text};
-use super::{Listen, tls};
+use super::{Listen, credential, tls};
 use crate::secret::Secret;
 use crate::tls::Tls;
 
@@ -18,26 +19,30 @@ pub struct AdminConfig {
     pub token: Secret,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Section {
+    /// The default is `127.0.0.1:9090`.
     listen: Option<Parsed<Listen>>,
+    /// Makes this listener speak TLS.
     tls: Option<tls::Section>,
+    /// 16 or more ASCII characters, as in `${STIPEND_ADMIN_TOKEN}`.
     token: Option<Text>,
 }
 
 impl Section {
     pub(super) fn into_config(self) -> Result<AdminConfig, Mistake> {
-        let token = self.token.as_deref().unwrap_or_default().trim();
-        if token.len() < MIN_TOKEN || !token.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        let token = credential::token("admin.token", self.token.as_ref())?;
+        let Some(token) = token.filter(|token| token.len() >= MIN_TOKEN) else {
             let cause = format!(
                 "it needs {MIN_TOKEN} or more ASCII characters, as in `token = \
-                 \"${{STIPEND_ADMIN_TOKEN}}\"`; `openssl rand -hex 32` makes a good one"
+                 \"${{STIPEND_ADMIN_TOKEN}}\"`; {}",
+                credential::ADVICE
             );
             return Err(Mistake::at("admin.token", cause));
-        }
+        };
         Ok(AdminConfig {
-            listen: self.listen.map_or(Listen::loopback(9090), |listen| listen.0).0,
+            listen: Listen::or_loopback(self.listen, 9090),
             tls: tls::load("admin.tls", self.tls)?,
             token: Secret::new(token),
         })

@@ -3,11 +3,12 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::mistake::Mistake;
 use super::value::{Parsed, Span, Text};
-use super::{Listen, tls};
+use super::{Listen, credential, tls};
 use crate::secret::Secret;
 use crate::tls::Tls;
 
@@ -23,20 +24,25 @@ pub struct ApiConfig {
     pub receipt_lifetime: Duration,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Section {
+    /// The default is `127.0.0.1:8081`.
     listen: Option<Parsed<Listen>>,
+    /// Makes this listener speak TLS.
     tls: Option<tls::Section>,
+    /// What callers send as a bearer token. It is required off loopback.
     token: Option<Text>,
+    /// Signs receipts. The default is the token.
     secret: Option<Text>,
+    /// How long a receipt can be settled, from `1s` to `30d`. The default is `15m`.
     receipt_lifetime: Option<Parsed<Span>>,
 }
 
 impl Section {
     pub(super) fn into_config(self) -> Result<ApiConfig, Mistake> {
-        let listen = self.listen.map_or(Listen::loopback(8081), |listen| listen.0).0;
-        let token = credential("api.token", self.token)?;
+        let listen = Listen::or_loopback(self.listen, 8081);
+        let token = credential::token("api.token", self.token.as_ref())?;
         if token.is_none() && !listen.ip().to_canonical().is_loopback() {
             let cause =
                 "off loopback, the API needs a token, as in `token = \"${STIPEND_API_TOKEN}\"`";
@@ -46,21 +52,13 @@ impl Section {
         if !(Duration::from_secs(1)..=MAX_LIFETIME).contains(&receipt_lifetime) {
             return Err(Mistake::at("api.receipt_lifetime", "a receipt lasts from 1s to 30d"));
         }
-        let secret = credential("api.secret", self.secret)?.or(token.clone());
+        let secret = credential::secret("api.secret", self.secret.as_ref())?.or(token);
         Ok(ApiConfig {
             listen,
             tls: tls::load("api.tls", self.tls)?,
-            token: token.as_deref().map(Secret::new),
-            secret,
+            token: token.map(Secret::new),
+            secret: secret.map(String::from),
             receipt_lifetime,
         })
-    }
-}
-
-/// Secrets that come from files often end in a newline, which no header could carry.
-fn credential(key: &str, text: Option<Text>) -> Result<Option<String>, Mistake> {
-    match text.as_deref().map(str::trim) {
-        Some("") => Err(Mistake::at(key, "it is empty; `openssl rand -hex 32` makes a good one")),
-        text => Ok(text.map(String::from)),
     }
 }

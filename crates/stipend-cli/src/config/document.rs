@@ -8,6 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
+use super::look_alike;
 use super::mistake::Mistake;
 use crate::failure::Failure;
 
@@ -28,8 +29,12 @@ impl<'t> Document<'t> {
     ) -> Result<Self, Failure> {
         let text = text.trim_start_matches('\u{feff}');
         let mut document = Self { name, text, root: Spanned::new(0..0, DeTable::new()) };
-        let mut root = DeTable::parse(text)
-            .map_err(|error| document.failure(error.span(), error.message()))?;
+        let mut root = DeTable::parse(text).map_err(|error| {
+            match error.span().and_then(|span| look_alike::on_line(text, span.start)) {
+                Some((at, cause)) => document.failure(Some(at..at), &cause),
+                None => document.failure(error.span(), error.message()),
+            }
+        })?;
         trim(root.get_mut());
         for (_, value) in root.get_mut().iter_mut() {
             expand_all(value).map_err(|(span, cause)| document.failure(Some(span), &cause))?;

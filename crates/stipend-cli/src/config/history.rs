@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::mistake::Mistake;
@@ -29,10 +30,12 @@ impl HistoryConfig {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Section {
+    /// How long refusals are kept. The default is `7d`, and `0s` keeps none.
     retention: Option<Parsed<Span>>,
+    /// The most records in the whole store. The default is 250,000.
     max_records: Option<usize>,
 }
 

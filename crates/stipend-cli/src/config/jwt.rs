@@ -1,20 +1,27 @@
 //! `users.jwt`
 
 use jsonwebtoken::{Algorithm, AlgorithmFamily};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::mistake::Mistake;
 use super::value::{List, Parsed, Text};
 use crate::users::jwt::{Expected, JwksUrl, JwtConfig, Key, KeySource};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Section {
+    /// A shared secret. Give this, `public_key` or `jwks_url`.
     secret: Option<Text>,
+    /// An RSA, EC or Ed25519 public key, as PEM text or a file's name.
     public_key: Option<Text>,
+    /// Where the issuer publishes its keys.
     jwks_url: Option<Parsed<JwksUrl>>,
+    /// If set, a token must name one of these issuers.
     issuer: List<Text>,
+    /// If set, a token must name one of these audiences.
     audience: List<Text>,
+    /// Such as `RS256`. The default is all that the key can verify.
     algorithms: List<Text>,
 }
 

@@ -1,32 +1,52 @@
 //! `[log]`
 
+use std::str::FromStr;
+
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tracing::Level;
 
-use super::mistake::Mistake;
-use super::value::{Parsed, Text};
+use super::value::{Choice, Words};
 use crate::log::{Format, Log};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Section {
-    format: Option<Parsed<Format>>,
-    level: Option<Text>,
+    /// The default is `text`.
+    format: Option<Choice<Format>>,
+    /// The default is `info`.
+    level: Option<Choice<Verbosity>>,
 }
 
 impl Section {
-    pub(super) fn into_config(self) -> Result<Log, Mistake> {
-        let level = self.level.as_deref().unwrap_or("info");
-        let level = match level.trim().to_ascii_lowercase().as_str() {
-            "error" => Level::ERROR,
-            "warn" => Level::WARN,
-            "info" => Level::INFO,
-            "debug" => Level::DEBUG,
-            _ => {
-                let cause = format!("{level:?} is not one of `error`, `warn`, `info` and `debug`");
-                return Err(Mistake::at("log.level", cause));
-            }
-        };
-        Ok(Log { format: self.format.map(|format| format.0).unwrap_or_default(), level })
+    pub(super) fn into_config(self) -> Log {
+        Log {
+            format: self.format.map(|format| format.0).unwrap_or_default(),
+            level: self.level.map_or(Level::INFO, |Choice(Verbosity(level))| level),
+        }
+    }
+}
+
+impl Words for Format {
+    const WORDS: &[&str] = &["text", "json"];
+}
+
+struct Verbosity(Level);
+
+impl Words for Verbosity {
+    const WORDS: &[&str] = &["error", "warn", "info", "debug"];
+}
+
+impl FromStr for Verbosity {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "error" => Ok(Self(Level::ERROR)),
+            "warn" => Ok(Self(Level::WARN)),
+            "info" => Ok(Self(Level::INFO)),
+            "debug" => Ok(Self(Level::DEBUG)),
+            _ => Err(format!("{text:?} is not one of `error`, `warn`, `info` and `debug`")),
+        }
     }
 }

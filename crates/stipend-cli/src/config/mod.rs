@@ -2,21 +2,26 @@
 //!
 //! Each section's file has its keys as serde types, and turns them into what the program needs. A
 //! mistake that serde cannot see is a [`Mistake`], which names its key and is located afterwards.
+//!
+//! The comment on each key is what editors show for it, through the [`schema()`].
 
 mod address;
 mod admin;
 mod api;
+mod credential;
 mod document;
 mod flags;
 mod history;
 mod jwt;
 mod log;
+mod look_alike;
 mod mistake;
 mod offline;
 mod origin;
 mod proxies;
 mod response;
 mod rule;
+mod schema;
 mod store;
 mod tls;
 mod user_table;
@@ -28,6 +33,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use stipend::http::Responder;
 use stipend::policy::Policy;
@@ -40,6 +46,7 @@ pub use history::HistoryConfig;
 pub use offline::{Offline, Omissions, UserLookup};
 pub use origin::{DEFAULT_FILE, Origin};
 pub use proxies::{EnvoyConfig, ForwardAuth};
+pub use schema::schema;
 pub use store::{StoreConfig, StoreUrl};
 pub use users::UsersConfig;
 
@@ -47,7 +54,7 @@ use crate::log::Log;
 use crate::serve::UsagePath;
 use crate::tls::Tls;
 use mistake::Mistake;
-use value::{List, Parsed, Span, Text};
+use value::{Choice, List, Parsed, Span, Text};
 
 const MAX_RULES: usize = 10_000;
 
@@ -100,27 +107,47 @@ impl Config {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct File {
+    /// Where requests arrive. The default is `127.0.0.1:8080`.
     listen: Option<Parsed<Listen>>,
+    /// Makes this listener speak TLS.
     tls: Option<tls::Section>,
+    /// The API to protect, as in `http://127.0.0.1:3000`; also `https://`, `h2c://` or `h2://`.
+    /// Without it, Stipend answers 200 or 429 itself.
     upstream: Option<Parsed<UpstreamUrl>>,
+    /// A PEM file of the authorities that verify the upstream, in place of the system's.
     upstream_ca: Option<Text>,
+    /// How long the response's headers may take. The default is `60s`.
     upstream_timeout: Option<Parsed<Span>>,
-    forward_auth: Option<Parsed<ForwardAuth>>,
+    /// Judge the requests that this proxy describes. It needs `trusted_proxies`.
+    forward_auth: Option<Choice<ForwardAuth>>,
+    /// The decision API.
     api: Option<api::Section>,
+    /// Envoy's rate limit service. It needs `trusted_proxies`.
     envoy: Option<proxies::EnvoySection>,
+    /// Addresses and networks whose `X-Forwarded-For` counts, as in `10.0.0.0/8`.
     trusted_proxies: List<Text>,
+    /// Whether a CORS preflight costs nothing. The default is true.
     free_preflight: Option<bool>,
+    /// Addresses within one such network are one client. The default is 56.
     ipv6_prefix: Option<u8>,
+    /// The headers of every response, and the body of a refusal.
     response: response::Section,
+    /// Where allowances live.
     store: store::Section,
+    /// Where tokens are sent, and whose they are.
     users: users::Section,
+    /// A path, such as `/rate-limit`, where callers read their own limits free of charge.
     usage_path: Option<Parsed<UsagePath>>,
+    /// The console, the admin API, metrics and health checks.
     admin: Option<admin::Section>,
+    /// The record of refusals.
     history: history::Section,
+    /// The log, on standard error.
     log: log::Section,
+    /// Every rule that a request meets applies: all are charged, or none.
     rule: List<rule::Section>,
 }
 
@@ -133,7 +160,7 @@ impl File {
             return Err(Mistake::at("upstream_timeout", "a time-out must be above 0, as in `60s`"));
         }
         let mut config = Config {
-            listen: self.listen.map_or(Listen::DEFAULT, |listen| listen.0).0,
+            listen: Listen::or_loopback(self.listen, 8080),
             tls: tls::load("tls", self.tls)?,
             upstream: tls::verified(self.upstream.map(|upstream| upstream.0), self.upstream_ca)?,
             upstream_timeout,
@@ -147,7 +174,7 @@ impl File {
             usage_path: self.usage_path.map(|path| path.0),
             admin: self.admin.map(admin::Section::into_config).transpose()?,
             history: self.history.into_config()?,
-            log: self.log.into_config()?,
+            log: self.log.into_config(),
             warnings: Vec::new(),
             start_up: START_UP_KEYS
                 .iter()
@@ -160,7 +187,7 @@ impl File {
                 "this is where Stipend itself listens; name the API behind it",
             ));
         }
-        config.warnings = warnings::of(&config);
+        config.warnings = warnings::of(&config, &self.rule);
         config.warnings.extend(proxies::check(&config, !self.trusted_proxies.is_empty())?);
         Ok(config)
     }

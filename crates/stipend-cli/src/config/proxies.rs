@@ -5,12 +5,13 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use stipend::LimitKind;
 use stipend::policy::Rule;
 
 use super::mistake::Mistake;
-use super::value::Parsed;
+use super::value::{Parsed, Words};
 use super::{Config, Listen, tls};
 use crate::tls::Tls;
 
@@ -22,6 +23,10 @@ pub enum ForwardAuth {
     Nginx,
     Traefik,
     Caddy,
+}
+
+impl Words for ForwardAuth {
+    const WORDS: &[&str] = &["nginx", "traefik", "caddy"];
 }
 
 impl FromStr for ForwardAuth {
@@ -50,16 +55,18 @@ pub struct EnvoyConfig {
     pub tls: Option<Tls>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct EnvoySection {
+    /// The default is `127.0.0.1:8082`.
     listen: Option<Parsed<Listen>>,
+    /// Makes this listener speak TLS.
     tls: Option<tls::Section>,
 }
 
 impl EnvoySection {
     pub(super) fn into_config(self) -> Result<EnvoyConfig, Mistake> {
-        let listen = self.listen.map_or(Listen::loopback(8082), |listen| listen.0).0;
+        let listen = Listen::or_loopback(self.listen, 8082);
         Ok(EnvoyConfig { listen, tls: tls::load("envoy.tls", self.tls)? })
     }
 }

@@ -1,15 +1,27 @@
 //! `[response]`
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use stipend::http::{BodyFormat, Headers, Responder};
 
-use super::value::{List, Parsed, Text};
+use super::value::{Choice, List, Text, Words};
 
-#[derive(Default, Deserialize)]
+impl Words for Headers {
+    const WORDS: &[&str] = &["yii", "ietf-10", "github"];
+}
+
+impl Words for BodyFormat {
+    const WORDS: &[&str] = &["yii", "problem"];
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Section {
-    headers: Option<List<Parsed<Headers>>>,
-    body: Option<Parsed<BodyFormat>>,
+    /// The dialects of the limit headers. The default is `yii`, and an empty list sends none.
+    headers: Option<List<Choice<Headers>>>,
+    /// The form of a refusal's body: `yii`, the default, or `problem` for RFC 9457.
+    body: Option<Choice<BodyFormat>>,
+    /// The text in a refusal's body.
     message: Option<Text>,
 }
 
@@ -24,6 +36,6 @@ impl Section {
     }
 }
 
-pub(super) fn dialects(list: &List<Parsed<Headers>>) -> Headers {
+pub(super) fn dialects(list: &List<Choice<Headers>>) -> Headers {
     list.iter().fold(Headers::NONE, |all, dialect| all | dialect.0)
 }

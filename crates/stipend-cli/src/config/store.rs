@@ -3,13 +3,14 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use stipend::policy::Policy;
 use stipend::store::{RedisStore, SqlStore};
 use stipend::{Limiter, LimiterBuilder, OnError};
 
 use super::mistake::Mistake;
-use super::value::{Parsed, Span, Text};
+use super::value::{Choice, Parsed, Span, Text};
 use super::{rule, user_table};
 use crate::database::{DatabaseUrl, Engine};
 
@@ -46,14 +47,22 @@ impl FromStr for StoreUrl {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Section {
+    /// `memory`, the default, or a URL that starts with `sqlite://`, `postgres://`, `mysql://`,
+    /// `redis://`, `rediss://`, `redis+cluster://` or `redis+sentinel://`.
     pub(super) url: Option<Parsed<StoreUrl>>,
+    /// How long the store may take before it counts as down. The default is `250ms`.
     timeout: Option<Parsed<Span>>,
-    on_error: Option<Parsed<OnError>>,
+    /// While the store is down: count in this process, which is the default, allow everything, or
+    /// deny with 503.
+    on_error: Option<Choice<OnError>>,
+    /// The most allowances held in memory. The default is ten million.
     max_keys: Option<usize>,
+    /// Starts every key in Redis. The default is `stipend:`.
     prefix: Option<Text>,
+    /// Keeps one rule's bucket in two columns of the application's table.
     user_table: Option<user_table::Section>,
 }
 

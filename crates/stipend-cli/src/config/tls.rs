@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::UpstreamUrl;
@@ -9,10 +10,12 @@ use super::mistake::Mistake;
 use super::value::Text;
 use crate::tls::Tls;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct Section {
+    /// A PEM file with the certificate and its chain.
     cert: Text,
+    /// A PEM file with the private key.
     key: Text,
 }
 

@@ -1,5 +1,6 @@
 //! `[store.user_table]`, and what a rule must be like to live in two columns.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use stipend::policy::{Policy, Rule};
 use stipend::store::UserTable;
@@ -9,13 +10,18 @@ use super::mistake::Mistake;
 use super::rule;
 use super::value::Text;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Section {
+    /// The rule that the table holds. The default is the only rule.
     rule: Option<Text>,
+    /// `table` or `schema.table`. The default is `user`.
     table: Option<Text>,
+    /// The column of the user's id. The default is `id`.
     id: Option<Text>,
+    /// The column of the whole requests left. The default is `allowance`.
     allowance: Option<Text>,
+    /// The column of the time, in Unix seconds. The default is `allowance_updated_at`.
     allowance_updated_at: Option<Text>,
 }
 
@@ -71,9 +77,8 @@ fn check(rule: &Rule, section: &rule::Section) -> Result<(), Mistake> {
                      settle in a rule of its own";
         return Err(Mistake::at("settle", cause));
     }
-    let plans = section.plans.0.iter().map(|(plan, list)| (format!("plans.{plan}"), list));
-    for (key, list) in section.limit.iter().map(|list| ("limit".to_owned(), list)).chain(plans) {
-        let limits: Vec<_> = list.iter().flat_map(|limits| limits.0.iter().copied()).collect();
+    // Guests have no row.
+    for (key, limits) in section.limits().filter(|(key, _)| key != "anonymous") {
         fits(&limits).map_err(|cause| Mistake::at(key, cause))?;
     }
     // Fields are not known yet, so a template passes if it fits with some likely number.

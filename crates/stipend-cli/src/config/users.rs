@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use stipend::policy::{Policy, Rule, User};
 
@@ -27,14 +28,21 @@ pub struct UsersConfig {
     pub jwt: Option<JwtConfig>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Section {
+    /// Where tokens are sent: `bearer`, `basic`, `header:NAME` or `query:NAME`.
     token: Option<List<Parsed<TokenPlace>>>,
+    /// Tables with an `id`, and perhaps a `token` and a `plan`. Other keys are fields.
     list: Option<List<Entries<Text>>>,
+    /// The `sqlite://`, `postgres://` or `mysql://` URL that `query` runs on.
     database: Option<Parsed<DatabaseUrl>>,
+    /// A `SELECT` with `:token` or `:token_sha256` that returns `id`, and perhaps `plan` and
+    /// fields.
     query: Option<Text>,
+    /// How long an answer of the query serves. The default is `5s`.
     cache: Option<Parsed<Span>>,
+    /// Users from JSON Web Tokens.
     jwt: Option<super::jwt::Section>,
 }
 

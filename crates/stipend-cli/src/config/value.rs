@@ -1,11 +1,14 @@
-//! The forms that values take in the file.
+//! The forms that values take in the file, each with its schema.
 
+use std::any::type_name;
+use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -31,6 +34,16 @@ impl<'de> Deserialize<'de> for Text {
     }
 }
 
+impl JsonSchema for Text {
+    fn schema_name() -> Cow<'static, str> {
+        type_name::<Self>().into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": ["string", "number", "boolean"] })
+    }
+}
+
 impl Deref for Text {
     type Target = str;
 
@@ -49,6 +62,16 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     }
 }
 
+impl<T> JsonSchema for Parsed<T> {
+    fn schema_name() -> Cow<'static, str> {
+        type_name::<Self>().into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string" })
+    }
+}
+
 struct Parser<T>(PhantomData<T>);
 
 impl<T: FromStr<Err: Display>> Visitor<'_> for Parser<T> {
@@ -64,6 +87,38 @@ impl<T: FromStr<Err: Display>> Visitor<'_> for Parser<T> {
 
     fn visit_i64<E: Error>(self, number: i64) -> Result<T, E> {
         self.visit_str(&number.to_string())
+    }
+}
+
+/// A type that is written as one of a few words, in any letter case.
+pub trait Words: FromStr<Err: Display> {
+    const WORDS: &[&str];
+}
+
+/// Like [`Parsed`], and an editor can offer its words.
+pub struct Choice<T>(pub T);
+
+impl<'de, T: Words> Deserialize<'de> for Choice<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Parser(PhantomData)).map(Self)
+    }
+}
+
+impl<T: Words> JsonSchema for Choice<T> {
+    fn schema_name() -> Cow<'static, str> {
+        type_name::<Self>().into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        // A schema's patterns have no flag for letter case.
+        let any_case = |word: &&str| -> String {
+            word.chars()
+                .map(|letter| format!("[{letter}{}]", letter.to_ascii_uppercase()))
+                .collect()
+        };
+        let words = T::WORDS.iter().map(any_case).collect::<Vec<_>>().join("|");
+        let word_or_variable = format!(r"^\s*({words})\s*$|\$\{{");
+        json_schema!({ "anyOf": [{ "enum": T::WORDS }, { "type": "string", "pattern": word_or_variable }] })
     }
 }
 
@@ -105,6 +160,17 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     }
 }
 
+impl<T: JsonSchema> JsonSchema for List<T> {
+    fn schema_name() -> Cow<'static, str> {
+        type_name::<Self>().into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let item = generator.subschema_for::<T>();
+        json_schema!({ "anyOf": [{ "type": "array", "items": item }, item] })
+    }
+}
+
 struct Items<T>(PhantomData<T>);
 
 impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
@@ -143,6 +209,16 @@ impl<T> Default for Entries<T> {
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for Entries<T> {
+    fn schema_name() -> Cow<'static, str> {
+        type_name::<Self>().into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "object", "additionalProperties": generator.subschema_for::<T>() })
     }
 }
 

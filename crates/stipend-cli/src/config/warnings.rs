@@ -2,11 +2,68 @@
 
 use std::collections::BTreeSet;
 
-use stipend::policy::{RateLimited, Rule};
+use stipend::policy::{Policy, RateLimited, Request, Rule};
+use stipend::{Limit, LimitKind};
 
-use super::Config;
+use super::{Config, rule};
 
-pub(super) fn of(config: &Config) -> Vec<String> {
+pub(super) fn of(config: &Config, sections: &[rule::Section]) -> Vec<String> {
+    let mut warnings = of_users(config);
+    for (rule, section) in config.policy.rules().zip(sections) {
+        let concerns = costs_that_never_fit(section).into_iter().chain(spared_routes(section));
+        warnings.extend(concerns.map(|concern| format!("rule {}: {concern}", rule.name())));
+    }
+    warnings
+}
+
+fn costs_that_never_fit(section: &rule::Section) -> Vec<String> {
+    // `0/s` is meant to refuse, and a concurrent limit ignores costs.
+    let holds_costs = |limit: &Limit| limit.kind() != LimitKind::Concurrent && limit.count() > 0;
+    let smallest = (section.limits())
+        .flat_map(|(key, limits)| limits.into_iter().map(move |limit| (key.clone(), limit)))
+        .filter(|(_, limit)| holds_costs(limit))
+        .min_by_key(|(_, limit)| limit.capacity());
+    let Some((key, limit)) = smallest else { return Vec::new() };
+    let routes = section.costs.0.iter().map(|(route, cost)| (format!("{route:?}"), *cost));
+    (section.cost.map(|cost| ("a request".to_owned(), cost)).into_iter().chain(routes))
+        .filter(|(_, cost)| *cost > limit.capacity())
+        .map(|(what, cost)| {
+            format!(
+                "{what} costs {cost}, more than `{limit}` in `{key}` ever holds, so that limit \
+                 always refuses it"
+            )
+        })
+        .collect()
+}
+
+/// The routes in `only` that `except` takes away again.
+fn spared_routes(section: &rule::Section) -> Vec<String> {
+    if section.only.is_empty() || section.except.is_empty() {
+        return Vec::new();
+    }
+    let rule = Rule::builder().by("global").limit(Limit::UNLIMITED);
+    let rule = section.except.iter().fold(rule, |rule, route| rule.except(route));
+    let Ok(exceptions) = rule.build().and_then(|rule| Policy::builder().rule(rule).build()) else {
+        return Vec::new();
+    };
+    let is_spared = |route: &str| {
+        let (methods, path) = route.split_at(route.find(['/', '*']).unwrap_or_default());
+        // Nothing but a `*` of `except` matches these stand-ins for a `*` and for any method.
+        let path = format!("/{}", path.trim().trim_start_matches('/').replace('*', "~any~"));
+        let methods = if methods.trim().is_empty() { "ANY" } else { methods }.to_ascii_uppercase();
+        let mut methods = methods.split([',', '|', ' ']).filter(|method| !method.is_empty());
+        methods.all(|method| {
+            let bill = exceptions.assess(&Request::new(method, &path));
+            bill.is_ok_and(|bill| bill.matches().next().is_none())
+        })
+    };
+    (section.only.iter())
+        .filter(|route| section.except.contains(route) || is_spared(route))
+        .map(|route| format!("`except` spares all of {:?}, which `only` names", route.0))
+        .collect()
+}
+
+fn of_users(config: &Config) -> Vec<String> {
     let mut warnings = config.users.jwt.as_ref().map(super::jwt::warnings).unwrap_or_default();
     let (rules, users) = (config.policy.rules(), &config.users);
     if !users.has_source && rules.clone().any(Rule::reads_user) {

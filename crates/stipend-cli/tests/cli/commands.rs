@@ -1,6 +1,7 @@
 //! `init`, `check`, flags, and mistakes in a file.
 
 use std::fs;
+use std::process::Command;
 
 use crate::support::{Folder, Stipend, mistake, run};
 
@@ -215,4 +216,75 @@ fn a_port_in_use_exits_1() {
         "{}",
         run.stderr
     );
+}
+
+#[test]
+fn a_character_that_only_looks_like_punctuation_is_named() {
+    for (line, wanted) in [
+        ("name\u{a0}= 'a'", ":3:5: this is a no-break space (U+00A0)"),
+        ("name =\u{a0}'a'", ":3:7: this is a no-break space"),
+        ("\u{a0}\u{a0}name = 'a'", ":3:1: this is a no-break space"),
+        ("name = 'a'\u{a0}# b", ":3:11: this is a no-break space"),
+        ("only = ['/é',\u{3000}'/b']", ":3:14: this is a special space (U+3000)"),
+        ("\u{feff}name = 'a'", ":3:1: this is an invisible character"),
+        ("name = “a”", ":3:8: this is a curly quote"),
+        ("name = \"a”", ":3:10: this is a curly quote"),
+    ] {
+        let message = mistake(&format!("{RULE}{line}\n"));
+        assert!(message.contains(wanted), "{message}");
+    }
+    assert!(!mistake(&format!("{RULE}name = '“a”\u{a0}' b # “c”")).contains("U+"));
+}
+
+#[test]
+fn check_warns_of_a_cost_that_never_fits_and_of_a_route_that_is_never_limited() {
+    for (settings, wanted) in [
+        ("cost = 11", Some("a request costs 11, more than `10/h` in `limit`")),
+        ("cost = 10", None),
+        ("plans.a = '2/s'\ncosts.'/x' = 3", Some("\"/x\" costs 3, more than `2/s` in `plans.a`")),
+        ("plans.a = ['0/s', '1 concurrent', '2/m burst 5']\ncost = 5", None),
+        ("only = '/[ab]'\nexcept = '/[ab]'", Some("spares all of \"/[ab]\"")),
+        ("only = ['/a', 'post /v1/*/b']\nexcept = '/v1/*'", Some("all of \"post /v1/*/b\"")),
+        ("only = '/v1/*'\nexcept = ['/v1/health', '/v1/?', 'GET /v1/*']", None),
+        ("only = 'GET,POST /a'\nexcept = 'GET /a'", None),
+    ] {
+        let config = format!("users.list = []\n[[rule]]\nlimit = '10/h'\n{settings}");
+        let check = Folder::with_config(config).run(&["check"]);
+        let warning = check.stdout.split_once("warning: rule default: ").map(|(_, text)| text);
+        assert_eq!((check.status, warning.is_some()), (Some(0), wanted.is_some()), "{settings}");
+        assert!(warning.unwrap_or_default().contains(wanted.unwrap_or_default()), "{warning:?}");
+    }
+}
+
+#[test]
+fn check_takes_a_header_beyond_ascii() {
+    let folder = Folder::with_config(format!("{RULE}by = 'header:X-Tenant'"));
+    let ask = |header| folder.run(&["check", "--request", "/", "--header", header]).stdout;
+    assert!(ask("X-Tenant: Müller").contains("for key"));
+    assert_ne!(ask("X-Tenant: Müller"), ask("X-Tenant: Möller"));
+}
+
+#[test]
+fn a_listeners_token_is_one_that_a_header_can_carry() {
+    for key in ["api.token", "admin.token"] {
+        let message = mistake(&format!("{key} = \"0123456789\\nabcdefgh\"\n{RULE}"));
+        assert!(message.contains(&format!("{key}: a token is one line of ASCII")), "{message}");
+    }
+}
+
+#[test]
+fn bash_completes_commands_flags_and_values() {
+    let script = Folder::empty().run(&["completions", "bash"]).stdout;
+    for (line, wanted) in [("se", "serve"), ("serve --ups", "--upstream"), ("completions z", "zsh")]
+    {
+        let ask = format!(
+            "{script}\nCOMP_WORDS=(stipend {line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+             _stipend stipend ${{COMP_WORDS[COMP_CWORD]}} ${{COMP_WORDS[COMP_CWORD - 1]}}
+             echo ${{COMPREPLY[@]}}"
+        );
+        let folder = Folder::empty();
+        fs::write(folder.path().join("ask"), ask).unwrap();
+        let answer = run(Command::new("bash").arg(folder.path().join("ask")));
+        assert_eq!(answer.stdout.trim(), wanted, "{}", answer.stderr);
+    }
 }

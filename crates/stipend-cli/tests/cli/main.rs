@@ -11,6 +11,7 @@ mod plans;
 mod proxy;
 mod reload;
 mod replay;
+mod schema;
 mod stores;
 mod support;
 mod tls;
