@@ -11,7 +11,7 @@ const RATE_BITS: u32 = 40;
 
 pub(super) enum Held {
     Bucket {
-        /// The time, above a byte that holds the bit length of the capacity.
+        /// The time, above a byte that holds about the bit length of the capacity.
         stamp: NonZeroU64,
         /// What is spent, in 88 bits, above the rate.
         words: [u64; 2],
@@ -57,8 +57,8 @@ impl Held {
 
     #[inline(always)]
     pub(super) fn put_bucket(&mut self, Bucket { spent, rate, at }: Bucket, limit: &Limit) {
-        let capacity = u128::from(limit.capacity) * u128::from(limit.window);
-        let stamp = at.micros() << 8 | u64::from(u128::BITS - capacity.leading_zeros());
+        let capacity_bits = (limit.capacity | 1).ilog2() + (limit.window | 1).ilog2() + 1;
+        let stamp = at.micros() << 8 | u64::from(capacity_bits);
         let packed = spent << RATE_BITS | u128::from(rate);
         *self = Self::Bucket {
             stamp: NonZeroU64::new(stamp).unwrap_or(NonZeroU64::MIN),
@@ -86,7 +86,7 @@ impl Held {
         }
     }
 
-    /// The share of the capacity that is spent, within a factor of two. It only ranks evictions.
+    /// The share of the capacity that is spent, within a factor of four. It only ranks evictions.
     pub(super) fn depth(&self, now: Timestamp) -> f32 {
         match self {
             Self::Bucket { stamp, words } => {

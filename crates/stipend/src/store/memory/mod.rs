@@ -17,8 +17,7 @@ use smallvec::SmallVec;
 use crate::allowances::Allowances;
 use crate::arithmetic::{Cell, Operation, State, decide, decide_each};
 use crate::random::random;
-use crate::time::MILLISECOND;
-use crate::{Allowance, Charge, Clock, Decision};
+use crate::{Allowance, Charge, Clock, Decision, Limit};
 use table::{Fingerprint, Table};
 
 /// A shard this small grows or is swept in a fraction of a millisecond.
@@ -120,14 +119,18 @@ impl MemoryStore {
 
     #[inline(always)]
     fn fingerprint(&self, Charge { key, terms, .. }: &Charge<'_>) -> Fingerprint {
-        let (kind, length) = terms.limit.shape();
-        let length = if terms.limit.months > 0 { length } else { length / MILLISECOND };
-        let shape = length << 16 | (kind as u64) << 8 | key.kind as u64;
+        // As distinct as `Limit::shape`, without its branches. A window has 45 bits.
+        let Limit { window, months, kind, .. } = terms.limit;
+        let shape = window << 12 | u64::from(months) << 8 | (kind as u64) << 4 | key.kind as u64;
         let mut tweaks = [shape; 2];
         if !key.rule.is_empty() || !key.action.is_empty() {
             tweaks = self.scoped(tweaks, key.rule, key.action);
         }
-        let [first, second] = self.hash(key.id, tweaks);
+        // Within one of the hash's own classes of length, the two share their loads and branches.
+        let [first, second] = match key.id.len() {
+            8..=21 => self.hash_inline(key.id, tweaks),
+            _ => self.hash(key.id, tweaks),
+        };
         Fingerprint::new(first, second)
     }
 
@@ -138,8 +141,13 @@ impl MemoryStore {
             .fold(tweaks, |tweaks, part| self.hash(part, tweaks).map(|hash| hash >> 4))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn hash(&self, text: &str, tweaks: [u64; 2]) -> [u64; 2] {
+        self.hash_inline(text, tweaks)
+    }
+
+    #[inline(always)]
+    fn hash_inline(&self, text: &str, tweaks: [u64; 2]) -> [u64; 2] {
         let [first, second] = &self.hashers;
         [first.hash_with_tweak(text, tweaks[0]), second.hash_with_tweak(text, tweaks[1])]
     }
