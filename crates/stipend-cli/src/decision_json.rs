@@ -1,7 +1,7 @@
 //! A decision as JSON.
 
 use serde::Serialize;
-use stipend::http::whole_seconds;
+use stipend::internal::whole_seconds;
 use stipend::policy::Outcome;
 use utoipa::ToSchema;
 
@@ -32,7 +32,7 @@ impl<'a> From<&'a Outcome> for DecisionJson<'a> {
             rule: found.map(|found| found.rule().name()),
             limit: allowance.map(|allowance| allowance.limit().capacity()),
             remaining: allowance.map(|allowance| allowance.remaining()),
-            reset: allowance.map(|allowance| whole_seconds(allowance.reset())),
+            reset: allowance.map(|allowance| whole_seconds(allowance.reset_after())),
             retry_after: allowance.and_then(|allowance| allowance.retry_after()).map(whole_seconds),
             shadow_refusals: refusing_shadows.map(|(found, _)| found.rule().name()).collect(),
         }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use stipend::KeyKind;
-use stipend::policy::{Bill, Match, Rule, Source};
+use stipend::policy::{Bill, LimitSource, Match, Rule};
 
 use crate::config::Config;
 
@@ -53,17 +53,17 @@ fn meeting(found: &Match) -> String {
     format!(
         "{} ({}) for {payer}, cost {}{shadow}",
         found.limits(),
-        source(found.source()),
+        source(found.limit_source()),
         found.cost()
     )
 }
 
-pub fn source(source: Source) -> &'static str {
+pub fn source(source: LimitSource) -> &'static str {
     match source {
-        Source::Override => "an override",
-        Source::User => "the user's own limit",
-        Source::Plan => "the plan's limit",
-        Source::Anonymous => "the limit for anonymous callers",
+        LimitSource::Override => "an override",
+        LimitSource::User => "the user's own limit",
+        LimitSource::Plan => "the plan's limit",
+        LimitSource::Anonymous => "the limit for anonymous callers",
         _ => "the rule's limit",
     }
 }

@@ -32,7 +32,7 @@ fn authenticate(request: &ServiceRequest) {
 #[actix_web::main]
 async fn main() -> Result<(), BoxError> {
     // Outside the closure, so that all workers share one allowance for each user.
-    let limit = RateLimit::per_user::<User>().guests("2/m").build()?;
+    let limit = RateLimit::per_user::<User>().anonymous("2/m").build()?;
     let server = HttpServer::new(move || {
         App::new()
             .route("/", web::get().to(async || "Hello\n"))

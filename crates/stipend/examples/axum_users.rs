@@ -57,7 +57,7 @@ async fn main() -> Result<(), BoxError> {
         .route("/", get(hello))
         .route("/export", get(async || "Exported.\n"))
         .route("/health", get(async || "Fine.\n"))
-        .layer(RateLimit::per_user::<User>().guests("2/m").except("/health").build()?)
+        .layer(RateLimit::per_user::<User>().anonymous("2/m").except("/health").build()?)
         // The layer that is added last runs first.
         .layer(map_request(authenticate));
 

@@ -113,6 +113,7 @@ impl<'a> Charge<'a> {
     }
 
     /// The same charge under another limit.
+    #[doc(hidden)]
     pub fn with_limit(mut self, limit: Limit) -> Self {
         self.terms.limit = limit;
         self

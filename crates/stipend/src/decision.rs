@@ -125,7 +125,7 @@ impl Allowance {
     }
 
     /// Whether this allowance is one that refused.
-    pub fn refused(&self) -> bool {
+    pub fn is_refused(&self) -> bool {
         self.fit != Fit::Now
     }
 
@@ -136,7 +136,7 @@ impl Allowance {
     }
 
     /// The time until the allowance is full, rounded up to a microsecond.
-    pub fn reset(&self) -> Duration {
+    pub fn reset_after(&self) -> Duration {
         Duration::from_micros(self.level.until_full())
     }
 
@@ -165,8 +165,12 @@ impl Allowance {
     ) -> Option<T> {
         let looseness = |item: &T| {
             let one = allowance(item);
-            let never = if one.refused() { Duration::MAX } else { Duration::ZERO };
-            (Reverse(one.retry_after().unwrap_or(never)), one.remaining(), Reverse(one.reset()))
+            let never = if one.is_refused() { Duration::MAX } else { Duration::ZERO };
+            (
+                Reverse(one.retry_after().unwrap_or(never)),
+                one.remaining(),
+                Reverse(one.reset_after()),
+            )
         };
         items.reduce(|best, next| if looseness(&next) < looseness(&best) { next } else { best })
     }

@@ -19,7 +19,7 @@ struct Details {
 }
 
 /// What sort of [`Error`] occurred.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The call or the request is malformed. Nothing was charged.
@@ -78,6 +78,13 @@ impl std::error::Error for Error {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidValue(pub(crate) String);
+
+impl InvalidValue {
+    /// An error with a message, for a user whose limit cannot be stated.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
 
 impl From<std::convert::Infallible> for InvalidValue {
     fn from(never: std::convert::Infallible) -> Self {

@@ -29,9 +29,14 @@ pub enum Event<'a> {
         error: Option<&'a Error>,
     },
     /// An outage of the shared store began.
-    StoreDown(&'a Error),
+    #[non_exhaustive]
+    StoreDown {
+        /// What began it.
+        error: &'a Error,
+    },
     /// The outage ended.
-    StoreBack,
+    #[non_exhaustive]
+    StoreBack {},
 }
 
 type Callback = dyn Fn(Event<'_>) + Send + Sync;

@@ -25,6 +25,11 @@
 //! | `conformance` | `store::conformance`, the tests that a store of your own must pass |
 //! | `actix`, `tonic` | The same `RateLimit` for actix-web, and refusals as gRPC statuses |
 //! | `http` | `policy`, which turns requests into charges, and the wording of responses |
+//!
+//! What this reference shows keeps working in every later version. Items that it hides, the
+//! wording of errors and logs, and `Debug` output may change.
+
+#![warn(missing_debug_implementations)]
 
 mod allowances;
 mod arithmetic;
@@ -35,6 +40,8 @@ mod error;
 mod event;
 #[cfg(feature = "http")]
 pub mod http;
+#[doc(hidden)]
+pub mod internal;
 mod key;
 mod limit;
 mod limiter;
@@ -51,7 +58,7 @@ pub use decision::{Allowance, Decision};
 pub use error::{BoxError, Error, ErrorKind, InvalidValue};
 pub use event::Event;
 pub use key::{Key, KeyKind};
-pub use limit::{Calendar, Limit, LimitKind, Limits, parse_duration};
+pub use limit::{Calendar, Limit, LimitKind, Limits};
 pub use limiter::{Limiter, LimiterBuilder, OnError, Receipt};
 pub use store::application::{AllowanceStorage, SavedAllowance};
 

@@ -32,7 +32,9 @@ impl Side for Ours {
     async fn admits(&mut self, id: &str) -> bool {
         let decision = self.0.take(Charge::new(id, self.1)).await.expect("a decision");
         assert!(!decision.is_fallback(), "Redis did not decide");
-        std::hint::black_box(decision.allowance().map(|left| (left.remaining(), left.reset())));
+        std::hint::black_box(
+            decision.allowance().map(|left| (left.remaining(), left.reset_after())),
+        );
         decision.is_allowed()
     }
 }

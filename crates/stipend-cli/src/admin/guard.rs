@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use http::StatusCode;
-use stipend::http::whole_seconds;
+use stipend::internal::whole_seconds;
 use stipend::{Charge, Limit, Limiter};
 
 use crate::gate::Gate;

@@ -4,8 +4,7 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 use serde::Serialize;
 use serde_json::{Map, Value};
-use stipend::http::whole_seconds;
-use stipend::policy::PortableReceipt;
+use stipend::internal::{PortableReceipt, whole_seconds};
 use utoipa::ToSchema;
 
 use super::openapi::Problem;
@@ -94,6 +93,6 @@ pub(super) async fn settle(
     Ok(super::json(&Settled {
         limit: allowance.map(|allowance| allowance.limit().capacity()),
         remaining: allowance.map(|allowance| allowance.remaining()),
-        reset: allowance.map(|allowance| whole_seconds(allowance.reset())),
+        reset: allowance.map(|allowance| whole_seconds(allowance.reset_after())),
     }))
 }

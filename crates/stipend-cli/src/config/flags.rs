@@ -30,7 +30,7 @@ pub struct RuleFlags {
 
 fn key(text: &str) -> Result<String, InvalidValue> {
     let rule = Rule::builder().by(text).limit(Limit::UNLIMITED).build();
-    rule.map(|_| text.to_owned()).map_err(|error| error.cause().clone())
+    rule.map(|_| text.to_owned()).map_err(|error| error.reason().clone())
 }
 
 impl Flags {

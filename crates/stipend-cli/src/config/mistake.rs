@@ -32,6 +32,6 @@ impl Mistake {
 
 impl From<SettingError> for Mistake {
     fn from(error: SettingError) -> Self {
-        Self { item: error.item().map(String::from), ..Self::at(error.setting(), error.cause()) }
+        Self { item: error.item().map(String::from), ..Self::at(error.setting(), error.reason()) }
     }
 }

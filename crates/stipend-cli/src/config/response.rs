@@ -29,7 +29,7 @@ impl Section {
     pub(super) fn responder(self) -> Responder {
         let responder = Responder::default()
             .with_headers(self.headers.as_ref().map_or(Headers::YII, dialects))
-            .with_body(self.body.map(|body| body.0).unwrap_or_default());
+            .with_body_format(self.body.map(|body| body.0).unwrap_or_default());
         self.message
             .into_iter()
             .fold(responder, |responder, message| responder.with_message(message.0))

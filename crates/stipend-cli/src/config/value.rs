@@ -130,7 +130,7 @@ impl FromStr for Span {
     type Err = InvalidValue;
 
     fn from_str(text: &str) -> Result<Self, InvalidValue> {
-        let duration = stipend::parse_duration(text)?;
+        let duration = stipend::internal::parse_duration(text)?;
         // Far beyond any use, and small enough to add to any `Instant`.
         Ok(Self(duration.min(Duration::from_hours(24 * 36_500))))
     }

@@ -10,7 +10,8 @@ use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::{
 use envoy_types::pb::google::protobuf;
 use http::Response;
 use stipend::Limit;
-use stipend::http::{Audience, Responder, whole_seconds};
+use stipend::http::{Audience, Responder};
+use stipend::internal::whole_seconds;
 use stipend::policy::Outcome;
 
 /// All descriptors form one decision, so each gets the status of its tightest allowance.
@@ -37,7 +38,7 @@ pub(super) fn of(
         });
         status.limit_remaining = narrow(allowance.remaining());
         // Envoy's own `Retry-After`, where it is turned on, is made from this.
-        let seconds = whole_seconds(allowance.retry_after().unwrap_or(allowance.reset()));
+        let seconds = whole_seconds(allowance.retry_after().unwrap_or(allowance.reset_after()));
         status.duration_until_reset =
             Some(protobuf::Duration { seconds: seconds as i64, nanos: 0 });
     }

@@ -97,7 +97,7 @@ impl Meter {
                 self.store_micros.fetch_add(elapsed.as_micros() as u64, Relaxed);
                 self.store_errors.fetch_add(error.is_some().into(), Relaxed);
             }
-            Event::StoreDown(_) => drop(self.store_outages.fetch_add(1, Relaxed)),
+            Event::StoreDown { .. } => drop(self.store_outages.fetch_add(1, Relaxed)),
             _ => {}
         }
     }
@@ -115,7 +115,7 @@ impl Meter {
             return;
         }
         figures.requests.allowed += 1;
-        for found in outcome.bill().matches().take_while(|found| !found.rule().is_shadow()) {
+        for found in outcome.matches().take_while(|found| !found.rule().is_shadow()) {
             rules.entry_ref(found.rule().name()).or_default().allowed += 1;
         }
         for (found, decision) in outcome.shadows() {

@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use stipend::policy::{Bill, Fact, Match, Policy, RateLimited, Rule, Source};
+use stipend::internal::Fact;
+use stipend::policy::{Bill, LimitSource, Match, Policy, RateLimited, Rule};
 use stipend::{KeyKind, LimitKind};
 
 use super::log::{Asked, Entry, Evidence, SECOND};
@@ -176,7 +177,9 @@ impl<'p> RuleCoverage<'p> {
             }
         }
         match caller {
-            Caller::User(user) if self.reads_plan && found.source() == Source::Default => {
+            Caller::User(user)
+                if self.reads_plan && found.limit_source() == LimitSource::Default =>
+            {
                 let has_field = self.rule.user_fields().any(|name| user.field(name).is_some());
                 self.planless += u64::from(user.plan().is_none() && !has_field);
             }

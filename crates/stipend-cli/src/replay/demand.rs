@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use compact_str::{CompactString, format_compact};
 use hashbrown::HashMap;
 use serde::Serialize;
-use stipend::policy::{Match, Policy, RateLimited, Source};
+use stipend::policy::{LimitSource, Match, Policy, RateLimited};
 use stipend::{Charge, KeyKind, Limit, LimitKind, Limiter, ManualClock};
 
 use super::log::{Entry, Micros, Response, SECOND};
@@ -146,12 +146,12 @@ fn paid(entry: &Entry, found: &Match) -> u64 {
 }
 
 fn setting(found: &Match, caller: &Caller) -> CompactString {
-    match (found.source(), caller) {
-        (Source::Plan, Caller::User(user)) => {
+    match (found.limit_source(), caller) {
+        (LimitSource::Plan, Caller::User(user)) => {
             format_compact!("plans.{}", user.plan().unwrap_or_default().trim().to_ascii_lowercase())
         }
-        (Source::User, _) => "user_limit".into(),
-        (Source::Anonymous, _) => "anonymous".into(),
+        (LimitSource::User, _) => "user_limit".into(),
+        (LimitSource::Anonymous, _) => "anonymous".into(),
         _ => "limit".into(),
     }
 }

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use askama::Template;
-use stipend::http::{Headers, whole_seconds};
+use stipend::http::Headers;
+use stipend::internal::whole_seconds;
 use stipend::policy::Rule;
 
 pub use layout::Layout;

@@ -3,8 +3,8 @@
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stipend::http::whole_seconds;
-use stipend::policy::{self, Match, RateLimited, Request, Subject, User};
+use stipend::internal::{Subject, whole_seconds};
+use stipend::policy::{self, Match, RateLimited, Request, User};
 use stipend::{Error, KeyKind, Limiter};
 use utoipa::ToSchema;
 
@@ -81,13 +81,13 @@ pub enum Source {
     Anonymous,
 }
 
-impl From<policy::Source> for Source {
-    fn from(source: policy::Source) -> Self {
+impl From<policy::LimitSource> for Source {
+    fn from(source: policy::LimitSource) -> Self {
         match source {
-            policy::Source::Override => Self::Override,
-            policy::Source::User => Self::User,
-            policy::Source::Plan => Self::Plan,
-            policy::Source::Anonymous => Self::Anonymous,
+            policy::LimitSource::Override => Self::Override,
+            policy::LimitSource::User => Self::User,
+            policy::LimitSource::Plan => Self::Plan,
+            policy::LimitSource::Anonymous => Self::Anonymous,
             _ => Self::Default,
         }
     }
@@ -148,9 +148,9 @@ pub async fn standings(limiter: &Limiter, matches: &[Match]) -> Result<Vec<Stand
                 limit_text: limit.unwrap_or(&stipend::Limit::UNLIMITED).to_string(),
                 limit: limit.map(|limit| limit.capacity()),
                 remaining: allowance.map(|allowance| allowance.remaining()),
-                reset: allowance.map(|allowance| whole_seconds(allowance.reset())),
+                reset: allowance.map(|allowance| whole_seconds(allowance.reset_after())),
                 retry_after: allowance.and_then(|one| one.retry_after()).map(whole_seconds),
-                source: found.source().into(),
+                source: found.limit_source().into(),
                 shadow: found.rule().is_shadow(),
                 is_fallback: decision.as_ref().is_none_or(|decision| decision.is_fallback()),
             }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stipend::Limits;
-use stipend::policy::{Match, Subject};
+use stipend::internal::Subject;
+use stipend::policy::Match;
 use utoipa::ToSchema;
 
 use super::audit::{Action, Change};
@@ -69,7 +70,7 @@ impl Order {
         if self.duration.trim().is_empty() {
             return Ok(DEFAULT_DURATION);
         }
-        match stipend::parse_duration(&self.duration) {
+        match stipend::internal::parse_duration(&self.duration) {
             Ok(span) if (Duration::from_secs(1)..=MAX_DURATION).contains(&span) => Ok(span),
             Ok(_) => Err(Problem::input("for", "an override lasts from 1 second to 366 days")),
             Err(cause) => Err(Problem::input("for", cause)),
@@ -136,7 +137,7 @@ impl Support {
         let lifetime = order.lifetime()?;
         // Times are stored in whole seconds, and an override never ends early.
         let end = change.time.as_duration().unsigned_abs() + lifetime;
-        let end = Timestamp::from_second(stipend::http::whole_seconds(end) as i64);
+        let end = Timestamp::from_second(stipend::internal::whole_seconds(end) as i64);
         let added = Override {
             key: change.key.clone(),
             rule: found.rule().name().to_owned(),

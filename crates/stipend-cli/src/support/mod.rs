@@ -13,7 +13,8 @@ pub mod words;
 
 use std::sync::Arc;
 
-use stipend::policy::{RateLimited, Request, Subject};
+use stipend::internal::Subject;
+use stipend::policy::{RateLimited, Request};
 use stipend::{Error, Limiter};
 
 use crate::config::HistoryConfig;

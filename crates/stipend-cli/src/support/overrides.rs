@@ -8,7 +8,8 @@ use arc_swap::{ArcSwap, Guard};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stipend::Error;
-use stipend::policy::{self, Policy};
+use stipend::internal;
+use stipend::policy::Policy;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
@@ -48,7 +49,7 @@ impl Override {
 #[derive(Default)]
 pub struct InForce {
     /// For decisions.
-    pub table: policy::Overrides,
+    pub table: internal::Overrides,
     pub list: Vec<Override>,
 }
 
@@ -56,7 +57,7 @@ impl InForce {
     fn new(mut list: Vec<Override>, now: Timestamp) -> Self {
         list.retain(|one| one.until > now);
         list.sort_by_key(|one| one.until);
-        let mut table = policy::Overrides::default();
+        let mut table = internal::Overrides::default();
         // A stored key is already in its final form, which no setting of a policy changes.
         if let Ok(reader) = Policy::builder().build() {
             for one in &list {

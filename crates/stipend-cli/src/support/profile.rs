@@ -30,7 +30,7 @@ impl Profile {
             .collect();
         let fields = fields.into_iter().take(MAX_FIELDS);
         Self {
-            id: stipend::policy::Subject::user(&user.id()).id().to_owned(),
+            id: stipend::internal::Subject::user(&user.id()).id().to_owned(),
             plan: user.plan().filter(|plan| plan.len() <= MAX_VALUE).map(str::to_owned),
             fields: fields.map(|(name, value)| (name.to_owned(), value.into_owned())).collect(),
         }

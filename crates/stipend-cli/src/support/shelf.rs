@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use stipend::internal::Record;
 use stipend::store::StoreFuture;
-use stipend::store::records::Record;
 use stipend::{Error, ErrorKind, Limiter};
 
 const TIMEOUT: Duration = Duration::from_secs(5);

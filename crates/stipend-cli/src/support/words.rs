@@ -57,7 +57,7 @@ pub fn source(source: Source, plan: Option<&str>) -> String {
 pub fn limit(text: &str) -> String {
     let Ok(limit) = text.parse::<Limit>() else { return text.to_owned() };
     let period = match (limit.months(), limit.window()) {
-        (Some(months), _) => counted(months, "month"),
+        (Some(months), _) => counted(months.into(), "month"),
         (_, Some(window)) if window.subsec_millis() > 0 => format!("{} ms", window.as_millis()),
         (_, window) => span(window.unwrap_or_default().as_secs()),
     };

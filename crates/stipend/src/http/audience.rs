@@ -9,7 +9,7 @@ use crate::policy::Request;
 pub struct Audience {
     pub(super) is_cross_origin: bool,
     pub(super) wants_xml: bool,
-    #[cfg(feature = "tonic")]
+    #[cfg_attr(not(any(feature = "tower", feature = "actix")), expect(dead_code))]
     pub(super) is_grpc: bool,
 }
 
@@ -18,7 +18,6 @@ impl Audience {
     pub fn of(request: &Request<'_>) -> Self {
         let format = request.query_values("_format").last();
         Self {
-            #[cfg(feature = "tonic")]
             is_grpc: request
                 .headers()
                 .get(http::header::CONTENT_TYPE)

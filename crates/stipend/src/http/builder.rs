@@ -25,8 +25,6 @@ pub struct RateLimitBuilder {
     responder: Responder,
     user: Option<UserType>,
     custom_refusal: Option<CustomRefusal>,
-    #[cfg(feature = "tonic")]
-    speaks_grpc: bool,
 }
 
 impl RateLimitBuilder {
@@ -39,18 +37,16 @@ impl RateLimitBuilder {
             responder: Responder::default(),
             user: None,
             custom_refusal: None,
-            #[cfg(feature = "tonic")]
-            speaks_grpc: false,
         }
     }
 
-    /// Limits requests that have no user, by address.
-    pub fn guests(self, limit: impl TryInto<Limits, Error: Into<InvalidValue>>) -> Self {
+    /// Limits guests, whose requests have no user, by address.
+    pub fn anonymous(self, limit: impl TryInto<Limits, Error: Into<InvalidValue>>) -> Self {
         self.main_rule(|rule| rule.anonymous(limit))
     }
 
     /// The limit of a user whose own is not valid. Without it, such a user is unlimited.
-    pub fn fallback(self, limit: impl TryInto<Limits, Error: Into<InvalidValue>>) -> Self {
+    pub fn default_limit(self, limit: impl TryInto<Limits, Error: Into<InvalidValue>>) -> Self {
         self.main_rule(|rule| rule.limit(limit))
     }
 
@@ -81,7 +77,12 @@ impl RateLimitBuilder {
         self.policy(|policy| policy.rule(rule))
     }
 
-    /// Changes a setting of the policy, as in `|policy| policy.trusted_proxy("10.0.0.0/8")`.
+    /// Believes `X-Forwarded-For` from this address or network, such as `10.0.0.0/8`.
+    pub fn trusted_proxy(self, network: &str) -> Self {
+        self.policy(|policy| policy.trusted_proxy(network))
+    }
+
+    /// Changes any other setting of the policy, as in `|policy| policy.ipv6_prefix(64)`.
     pub fn policy(mut self, change: impl FnOnce(PolicyBuilder) -> PolicyBuilder) -> Self {
         self.policy = change(self.policy);
         self
@@ -107,7 +108,9 @@ impl RateLimitBuilder {
 
     /// Sets the message and the form of a refusal's body.
     pub fn responder(mut self, responder: Responder) -> Self {
+        let speaks_grpc = responder.speaks_grpc || self.responder.speaks_grpc;
         self.responder = responder;
+        self.responder.speaks_grpc = speaks_grpc;
         self
     }
 
@@ -125,7 +128,7 @@ impl RateLimitBuilder {
     /// clients take a 429 for an outage. Other requests to the same server still get a 429.
     #[cfg(feature = "tonic")]
     pub fn grpc(mut self) -> Self {
-        self.speaks_grpc = true;
+        self.responder = self.responder.with_grpc();
         self
     }
 
@@ -139,8 +142,6 @@ impl RateLimitBuilder {
             policy: self.policy.rule(main_rule).build()?,
             #[cfg(feature = "actix")]
             has_own_limiter: self.limiter.is_none(),
-            #[cfg(feature = "tonic")]
-            speaks_grpc: self.speaks_grpc,
             limiter: self.limiter.unwrap_or_default(),
             responder: self.responder.with_headers(headers),
             user: self.user,

@@ -18,7 +18,7 @@ impl<S: NamedService> NamedService for RateLimitService<S> {
 
 pub(super) fn refusal(outcome: &Outcome, message: &str) -> Response<Bytes> {
     let mut details = ErrorDetails::new();
-    for (found, allowance) in outcome.allowances().filter(|(_, allowance)| allowance.refused()) {
+    for (found, allowance) in outcome.allowances().filter(|(_, allowance)| allowance.is_refused()) {
         details.add_quota_failure_violation(
             policy_name(found, &allowance),
             allowance.limit().to_string(),

@@ -19,7 +19,7 @@ const MAX_LISTED: usize = 16;
 const SMALL_FIGURES: usize = 3601;
 
 /// Which headers describe the limits. Combine dialects with `|`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Headers(u8);
 
 impl Headers {
@@ -33,6 +33,7 @@ impl Headers {
     pub const GITHUB: Self = Self(4);
 
     /// The names of the headers, in lower case.
+    #[doc(hidden)]
     pub fn names(self) -> impl Iterator<Item = &'static str> {
         self.dialects().flat_map(|dialect| dialect.headers.iter().map(HeaderName::as_str))
     }
@@ -43,6 +44,12 @@ impl Headers {
 
     fn dialects(self) -> impl Iterator<Item = &'static Dialect> {
         DIALECTS.iter().filter(move |dialect| self.contains(dialect.flag))
+    }
+}
+
+impl Default for Headers {
+    fn default() -> Self {
+        Self::YII
     }
 }
 
@@ -143,8 +150,11 @@ pub(super) fn write<'a>(
 }
 
 fn write_yii(allowance: &Allowance, map: &mut HeaderMap) {
-    let figures =
-        [allowance.limit().capacity(), allowance.remaining(), whole_seconds(allowance.reset())];
+    let figures = [
+        allowance.limit().capacity(),
+        allowance.remaining(),
+        whole_seconds(allowance.reset_after()),
+    ];
     for (name, figure) in YII.iter().zip(figures) {
         map.insert(name, number(figure));
     }
@@ -154,7 +164,7 @@ fn write_github(found: &Match, allowance: &Allowance, map: &mut HeaderMap) {
     let (capacity, remaining) = (allowance.limit().capacity(), allowance.remaining());
     let now = allowance.time().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     let figures =
-        [capacity, remaining, capacity - remaining, whole_seconds(now + allowance.reset())];
+        [capacity, remaining, capacity - remaining, whole_seconds(now + allowance.reset_after())];
     let values = figures.into_iter().map(number).chain(found.rule().name().parse().ok());
     for (name, value) in GITHUB.iter().zip(values) {
         map.insert(name, value);
@@ -167,7 +177,7 @@ fn write_ietf<'a>(
     map: &mut HeaderMap,
 ) {
     // `Retry-After` should not fall before a listed `t` ends, so a refusal lists only its causes.
-    let is_refusal = shown.clone().any(|(_, allowance)| allowance.refused());
+    let is_refusal = shown.clone().any(|(_, allowance)| allowance.is_refused());
     let (mut policies, mut quotas) = (Vec::new(), Vec::new());
     for (found, allowance) in shown {
         let (name, limit) = (policy_name(found, &allowance), allowance.limit());
@@ -188,7 +198,7 @@ fn write_ietf<'a>(
             let _ = write!(policy, ";stipend-burst={}", limit.capacity());
         }
         policies.push(policy);
-        if allowance.refused() || !is_refusal {
+        if allowance.is_refused() || !is_refusal {
             quotas.push(quota);
         }
     }

@@ -10,7 +10,7 @@ mod audience;
 mod builder;
 #[cfg(feature = "tonic")]
 mod grpc;
-mod headers;
+pub(crate) mod headers;
 #[cfg(any(feature = "tower", feature = "actix"))]
 mod rate_limit;
 mod responder;
@@ -20,7 +20,7 @@ pub mod tower;
 pub use audience::Audience;
 #[cfg(any(feature = "tower", feature = "actix"))]
 pub use builder::RateLimitBuilder;
-pub use headers::{Headers, whole_seconds};
+pub use headers::Headers;
 #[cfg(any(feature = "tower", feature = "actix"))]
 pub use rate_limit::RateLimit;
 pub use responder::{BodyFormat, Responder};

@@ -33,7 +33,7 @@ pub(super) type CustomRefusal = Box<dyn Fn(&Outcome) -> Response<Bytes> + Send +
 ///
 /// let app: Router = Router::new()
 ///     .route("/", get(async || "Hello"))
-///     .layer(RateLimit::per_user::<User>().guests("20/m").build()?)
+///     .layer(RateLimit::per_user::<User>().anonymous("20/m").build()?)
 ///     .layer(authenticate);
 /// # Ok::<(), stipend::BoxError>(())
 /// ```
@@ -51,8 +51,6 @@ pub(super) struct Settings {
     pub(super) custom_refusal: Option<CustomRefusal>,
     #[cfg(feature = "actix")]
     pub(super) has_own_limiter: bool,
-    #[cfg(feature = "tonic")]
-    pub(super) speaks_grpc: bool,
 }
 
 pub(super) struct UserType {
@@ -146,7 +144,8 @@ impl Passage {
         &self,
         decided: Result<Outcome, Error>,
     ) -> Result<Outcome, Box<Response<Bytes>>> {
-        let outcome = decided.map_err(|error| self.failure(&error))?;
+        let outcome =
+            decided.map_err(|error| self.rate_limit.0.responder.failure(&error, self.audience))?;
         if let Some(outer) = &self.outer {
             outer.nest(&outcome);
         }
@@ -161,21 +160,9 @@ impl Passage {
     fn refusal(&self, outcome: &Outcome) -> Response<Bytes> {
         let settings = &*self.rate_limit.0;
         match &settings.custom_refusal {
-            #[cfg(feature = "tonic")]
-            _ if settings.speaks_grpc && self.audience.is_grpc => {
-                super::grpc::refusal(outcome, &settings.responder.message)
-            }
-            Some(custom) => custom(outcome),
-            None => settings.responder.bare_refusal(outcome, self.audience),
+            Some(custom) if !settings.responder.answers_in_grpc(self.audience) => custom(outcome),
+            _ => settings.responder.bare_refusal(outcome, self.audience),
         }
-    }
-
-    fn failure(&self, error: &Error) -> Response<Bytes> {
-        #[cfg(feature = "tonic")]
-        if self.rate_limit.0.speaks_grpc && self.audience.is_grpc {
-            return super::grpc::failure(error);
-        }
-        self.rate_limit.0.responder.failure(error, self.audience)
     }
 
     /// Only the outermost `RateLimit` writes headers, for all of them.

@@ -21,7 +21,7 @@ pub(super) const UNCHECKED: &str = "The rate limit cannot be checked at the mome
 const QUOTA_EXCEEDED: &str = "https://iana.org/assignments/http-problem-types#quota-exceeded";
 
 /// The form of a refusal's or an error's body.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BodyFormat {
     /// Yii2's, in JSON or, where the client asks for it, XML.
@@ -49,7 +49,9 @@ impl FromStr for BodyFormat {
 pub struct Responder {
     headers: Headers,
     format: BodyFormat,
-    pub(super) message: Cow<'static, str>,
+    message: Cow<'static, str>,
+    #[cfg_attr(not(any(feature = "tower", feature = "actix")), expect(dead_code))]
+    pub(super) speaks_grpc: bool,
     /// A flood is mostly refusals, so their usual body is written once.
     yii_refusal: Bytes,
 }
@@ -60,6 +62,7 @@ impl Default for Responder {
             headers: Headers::YII,
             format: BodyFormat::Yii,
             message: "".into(),
+            speaks_grpc: false,
             yii_refusal: Bytes::new(),
         };
         blank.with_message("Rate limit exceeded.")
@@ -73,7 +76,7 @@ impl Responder {
     }
 
     /// Sets the form of bodies.
-    pub fn with_body(self, format: BodyFormat) -> Self {
+    pub fn with_body_format(self, format: BodyFormat) -> Self {
         Self { format, ..self }
     }
 
@@ -83,7 +86,20 @@ impl Responder {
         Self { yii_refusal: yii_json(StatusCode::TOO_MANY_REQUESTS, &message), message, ..self }
     }
 
+    /// Gives gRPC calls a status in place of a 429 or an error, as
+    /// [`RateLimitBuilder::grpc`](super::RateLimitBuilder::grpc) describes.
+    #[cfg(feature = "tonic")]
+    pub fn with_grpc(self) -> Self {
+        Self { speaks_grpc: true, ..self }
+    }
+
+    #[cfg(any(feature = "tower", feature = "actix"))]
+    pub(super) fn answers_in_grpc(&self, audience: Audience) -> bool {
+        self.speaks_grpc && audience.is_grpc
+    }
+
     /// Which headers describe the limits, for rules that do not say.
+    #[doc(hidden)]
     pub fn headers(&self) -> Headers {
         self.headers
     }
@@ -100,7 +116,7 @@ impl Responder {
         map: &mut HeaderMap,
     ) {
         let written = headers::write(allowances.clone(), self.headers, map);
-        let refusing = allowances.filter(|(_, allowance)| allowance.refused());
+        let refusing = allowances.filter(|(_, allowance)| allowance.is_refused());
         let wait = Allowance::tightest(refusing, |(_, allowance)| allowance)
             .and_then(|(_, longest)| longest.retry_after());
         if let Some(wait) = wait {
@@ -130,10 +146,12 @@ impl Responder {
     pub(super) fn bare_refusal(&self, outcome: &Outcome, audience: Audience) -> Response<Bytes> {
         let status = StatusCode::TOO_MANY_REQUESTS;
         match self.format {
+            #[cfg(feature = "tonic")]
+            _ if self.answers_in_grpc(audience) => super::grpc::refusal(outcome, &self.message),
             BodyFormat::Yii if audience.wants_xml => self.error(status, &self.message, audience),
             BodyFormat::Yii => respond(status, JSON, self.yii_refusal.clone(), audience),
             BodyFormat::Problem => {
-                let refusing = outcome.allowances().filter(|(_, allowance)| allowance.refused());
+                let refusing = outcome.allowances().filter(|(_, allowance)| allowance.is_refused());
                 let mut body = problem(status, &self.message);
                 body["type"] = QUOTA_EXCEEDED.into();
                 body["violated-policies"] =
@@ -146,6 +164,10 @@ impl Responder {
     /// The response when no decision was reached: 400 for a malformed request, otherwise 503. It
     /// says nothing of the store.
     pub fn failure(&self, error: &Error, audience: Audience) -> Response<Bytes> {
+        #[cfg(feature = "tonic")]
+        if self.answers_in_grpc(audience) {
+            return super::grpc::failure(error);
+        }
         if error.kind() == ErrorKind::Input {
             return self.error(StatusCode::BAD_REQUEST, &error.to_string(), audience);
         }
@@ -155,6 +177,7 @@ impl Responder {
     }
 
     /// Any other status, with a body in the same form as a refusal's.
+    #[doc(hidden)]
     pub fn error(&self, status: StatusCode, message: &str, audience: Audience) -> Response<Bytes> {
         match self.format {
             BodyFormat::Yii if audience.wants_xml => {

@@ -15,7 +15,7 @@ pub(super) enum Length {
 /// Reads a duration in the syntax of a limit's window: `250ms`, `2s`, `1.5h`, `1h 30m`, `7 days`.
 ///
 /// ```
-/// assert_eq!(stipend::parse_duration("1h 30m")?.as_secs(), 5400);
+/// assert_eq!(stipend::internal::parse_duration("1h 30m")?.as_secs(), 5400);
 /// # Ok::<(), stipend::InvalidValue>(())
 /// ```
 pub fn parse_duration(text: &str) -> Result<Duration, InvalidValue> {

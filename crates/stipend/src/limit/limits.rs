@@ -20,7 +20,7 @@ const MAX_LIMITS: usize = 8;
 /// assert_eq!(limits.len(), 2);
 /// # Ok::<(), stipend::InvalidValue>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Limits(SmallVec<[Limit; 2]>);
 
 impl Limits {
@@ -45,6 +45,23 @@ impl Limits {
     }
 }
 
+/// A derived clone would copy limit by limit, and each request makes one.
+impl Clone for Limits {
+    #[inline]
+    fn clone(&self) -> Self {
+        match self[..] {
+            [only] => Self(SmallVec::from_buf_and_len([only; 2], 1)),
+            _ => Self(SmallVec::from_slice(self)),
+        }
+    }
+}
+
+impl From<&Self> for Limits {
+    fn from(limits: &Self) -> Self {
+        limits.clone()
+    }
+}
+
 impl From<Limit> for Limits {
     fn from(limit: Limit) -> Self {
         let mut limits = Self::UNLIMITED;
@@ -55,17 +72,33 @@ impl From<Limit> for Limits {
     }
 }
 
-impl TryFrom<&str> for Limits {
-    type Error = InvalidValue;
+macro_rules! limits_from_text {
+    ($($text:ty),*) => {$(
+        impl TryFrom<$text> for Limits {
+            type Error = InvalidValue;
 
-    fn try_from(text: &str) -> Result<Self, InvalidValue> {
-        text.parse()
+            fn try_from(text: $text) -> Result<Self, InvalidValue> {
+                text.parse()
+            }
+        }
+    )*};
+}
+
+limits_from_text!(&str, String, &String);
+
+impl<'a> IntoIterator for &'a Limits {
+    type Item = &'a Limit;
+    type IntoIter = std::slice::Iter<'a, Limit>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
     }
 }
 
 impl Deref for Limits {
     type Target = [Limit];
 
+    #[inline]
     fn deref(&self) -> &[Limit] {
         &self.0
     }

@@ -101,6 +101,11 @@ impl Limit {
         Self::of(LimitKind::Bucket, count as u64, HOUR)
     }
 
+    /// A bucket of `count` in 24 hours. For calendar days, see [`fixed`](Self::fixed).
+    pub const fn per_day(count: u32) -> Self {
+        Self::of(LimitKind::Bucket, count as u64, DAY)
+    }
+
     /// Never more than `count` in any `window`. It may refuse up to a sixtieth of a window early.
     pub fn strict(count: u64, window: Duration) -> Result<Self, InvalidValue> {
         Ok(Self { kind: LimitKind::Strict, ..Self::new(count, window)? })
@@ -112,10 +117,10 @@ impl Limit {
     }
 
     /// `count` in each period of 1 to 12 calendar months.
-    pub fn per_months(count: u64, months: u64) -> Result<Self, InvalidValue> {
-        let Ok(months @ 1..=12) = u32::try_from(months) else {
+    pub fn per_months(count: u64, months: u32) -> Result<Self, InvalidValue> {
+        if !(1..=12).contains(&months) {
             return Err(invalid!("a period is 1 to 12 months long, not {months}"));
-        };
+        }
         let longest = (u64::from(months) * 31 * DAY).min(MAX_WINDOW);
         Ok(Self { months, ..Self::of(LimitKind::Fixed, checked_count(count)?, longest) })
     }
@@ -157,13 +162,14 @@ impl Limit {
     }
 
     /// The length of the period, if it is counted in calendar months.
-    pub fn months(&self) -> Option<u64> {
-        (self.months > 0).then_some(self.months.into())
+    pub fn months(&self) -> Option<u32> {
+        (self.months > 0).then_some(self.months)
     }
 
     /// Whether a whole count and a time in whole seconds can keep this limit's rate, as in
     /// [`AllowanceStorage`](crate::AllowanceStorage): it is a bucket that holds at least one
     /// second's refill.
+    #[doc(hidden)]
     pub fn fits_two_columns(&self) -> bool {
         self.kind == LimitKind::Bucket && self.time_to_fill() >= SECOND
     }

@@ -49,7 +49,7 @@ fn read_limit(words: &mut Words<'_>) -> Result<Limit, InvalidValue> {
         )),
         Length::Months(months) => {
             words.accept(&["fixed"]);
-            Limit::per_months(count, months)
+            Limit::per_months(count, months.try_into().unwrap_or(u32::MAX))
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What a decision is when the store fails.
 
+use std::fmt;
 use std::str::FromStr;
 
 use super::Limiter;
@@ -8,7 +9,7 @@ use crate::error::invalid;
 use crate::{Charge, Decision, Error, ErrorKind, InvalidValue};
 
 /// What happens to a charge when its store is down or its state is unreadable.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OnError {
     /// Count in this process. Each process may then admit a whole allowance of its own.
@@ -30,6 +31,16 @@ impl FromStr for OnError {
             "deny" => Ok(Self::Deny),
             _ => Err(invalid!("{text:?} is not one of `local`, `allow` and `deny`")),
         }
+    }
+}
+
+impl fmt::Display for OnError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Local => "local",
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+        })
     }
 }
 

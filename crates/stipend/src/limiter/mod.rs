@@ -149,6 +149,7 @@ impl Limiter {
     }
 
     /// The limiter's clock.
+    #[doc(hidden)]
     pub fn clock(&self) -> &Clock {
         &self.0.clock
     }
@@ -159,6 +160,7 @@ impl Limiter {
     }
 
     /// What happens while the store is down, to charges that do not say.
+    #[doc(hidden)]
     pub fn on_error(&self) -> OnError {
         self.0.on_error
     }
@@ -171,6 +173,7 @@ impl Limiter {
 
     /// Whether allowances are kept in a store, rather than in this process's memory.
     #[inline]
+    #[doc(hidden)]
     pub fn is_shared(&self) -> bool {
         self.0.shared.is_some()
     }

@@ -101,7 +101,7 @@ pub(crate) fn pause(
     waited: Duration,
 ) -> Option<(Duration, usize)> {
     let mut longest = None;
-    for allowance in decision.allowances.iter().filter(|allowance| allowance.refused()) {
+    for allowance in decision.allowances.iter().filter(|allowance| allowance.is_refused()) {
         let patience =
             Duration::from_micros(charges[allowance.charge].terms.wait).saturating_sub(waited);
         let needed = match (allowance.retry_after()?, allowance.limit.kind) {

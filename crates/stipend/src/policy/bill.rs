@@ -9,7 +9,7 @@ use crate::arithmetic::Operation;
 use crate::{Charge, Decision, Error, Event, Limiter};
 
 /// The rules that one request met. It borrows nothing, so it can outlive the request.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Bill(pub(super) Arc<Ledger>);
 
@@ -63,6 +63,7 @@ impl Bill {
     }
 
     /// Leaves out the rules for which `keep` is false.
+    #[doc(hidden)]
     pub fn retain(&mut self, mut keep: impl FnMut(&Match) -> bool) {
         self.ledger().enforced.retain(|found| keep(found));
         self.ledger().shadow.retain(keep);

@@ -31,6 +31,7 @@ pub enum Fact<'a> {
 
 impl Rule {
     /// What the rule reads of every request. It reads a guest's address too.
+    #[doc(hidden)]
     pub fn facts(&self) -> Vec<Fact<'_>> {
         let route = self.reads_route().then_some(Fact::Route);
         let keys = self.by.iter().filter_map(|by| match by {
@@ -57,6 +58,7 @@ impl Rule {
 
 impl Policy {
     /// The names of all request and response headers that can change a decision.
+    #[doc(hidden)]
     pub fn header_names(&self) -> impl Iterator<Item = &str> {
         let of_rules = self.rules().flat_map(Rule::facts).filter_map(|fact| match fact {
             Fact::Header(name) | Fact::TrueCost(Some(name)) => Some(name),

@@ -28,7 +28,7 @@ pub struct Match {
     id: CompactString,
     action: CompactString,
     limits: Limits,
-    source: Source,
+    source: LimitSource,
     cost: u64,
     is_estimate: bool,
     /// The rule's own, unless it has a `period_start`.
@@ -38,7 +38,7 @@ pub struct Match {
 /// Where a request's limit came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Source {
+pub enum LimitSource {
     /// An override, set for this key alone.
     Override,
     /// The user's own: their fields, or their `rate_limit` method.
@@ -68,7 +68,7 @@ impl Match {
     }
 
     /// Where the limits came from.
-    pub fn source(&self) -> Source {
+    pub fn limit_source(&self) -> LimitSource {
         self.source
     }
 
@@ -151,7 +151,7 @@ impl<'a> Facts<'a> {
         &self,
         rule: &Arc<Rule>,
         (kind, id): (KeyKind, CompactString),
-        (limits, source): (Limits, Source),
+        (limits, source): (Limits, LimitSource),
     ) -> Match {
         let asked =
             self.request.user.filter(|_| matches!(rule.user_limit, Some(UserLimit::Stated)));
@@ -169,7 +169,7 @@ impl<'a> Facts<'a> {
             calendar: self.calendar(rule),
         };
         if let Some(limits) = self.request.overrides.and_then(|all| all.limits(&found)) {
-            (found.limits, found.source) = (limits.clone(), Source::Override);
+            (found.limits, found.source) = (limits.clone(), LimitSource::Override);
         }
         found
     }
@@ -226,8 +226,8 @@ impl<'a> Facts<'a> {
         })
     }
 
-    pub(super) fn limits(&self, rule: &Rule) -> (Limits, Source) {
-        let default = || (rule.own_limits().clone(), Source::Default);
+    pub(super) fn limits(&self, rule: &Rule) -> (Limits, LimitSource) {
+        let default = || (rule.own_limits().clone(), LimitSource::Default);
         let Some(user) = self.request.user else { return default() };
         let own = rule.user_limit.as_ref().and_then(|limit| match limit {
             UserLimit::Stated => Some(user.rate_limit(self.request)),
@@ -236,7 +236,7 @@ impl<'a> Facts<'a> {
             }
         });
         match own {
-            Some(Ok(limits)) => return (limits, Source::User),
+            Some(Ok(limits)) => return (limits, LimitSource::User),
             Some(Err(cause)) => rule.report(
                 &user.id(),
                 &cause,
@@ -247,16 +247,16 @@ impl<'a> Facts<'a> {
         let plan = user.plan().and_then(|plan| {
             rule.plans.iter().find(|(name, _)| name.eq_ignore_ascii_case(plan.trim()))
         });
-        plan.map_or_else(default, |(_, limits)| (limits.clone(), Source::Plan))
+        plan.map_or_else(default, |(_, limits)| (limits.clone(), LimitSource::Plan))
     }
 
-    pub(super) fn guest_limits(&self, rule: &Rule) -> (Limits, Source) {
+    pub(super) fn guest_limits(&self, rule: &Rule) -> (Limits, LimitSource) {
         let may_be_user = self.request.has_unknown_token && rule.by.iter().any(By::needs_user);
         match &rule.anonymous {
             Some(limits) if !(limits.is_empty() && may_be_user) => {
-                (limits.clone(), Source::Anonymous)
+                (limits.clone(), LimitSource::Anonymous)
             }
-            _ => (rule.own_limits().clone(), Source::Default),
+            _ => (rule.own_limits().clone(), LimitSource::Default),
         }
     }
 

@@ -19,19 +19,20 @@ mod address;
 mod bill;
 mod by;
 mod contradiction;
-mod fact;
+pub(crate) mod fact;
 mod matching;
 mod outcome;
-mod overrides;
-mod portable;
+pub(crate) mod overrides;
+pub(crate) mod portable;
 mod request;
 mod route;
 mod rule;
 mod rule_builder;
+mod setting_error;
 mod spelling;
 mod standing;
 mod statuses;
-mod subject;
+pub(crate) mod subject;
 mod template;
 mod user;
 
@@ -39,24 +40,20 @@ use std::net::IpAddr;
 use std::sync::{Arc, Once};
 
 pub use bill::Bill;
-pub use fact::Fact;
-pub use matching::{Match, Source};
+pub use matching::{LimitSource, Match};
 pub use outcome::Outcome;
-#[doc(hidden)]
-pub use overrides::Overrides;
-#[doc(hidden)]
-pub use portable::PortableReceipt;
 pub use request::Request;
 pub use rule::Rule;
-pub use rule_builder::{RuleBuilder, SettingError};
-#[doc(hidden)]
-pub use subject::Subject;
+pub use rule_builder::RuleBuilder;
+pub use setting_error::SettingError;
 pub use user::{RateLimited, User};
 
 use crate::error::invalid;
 use crate::{Error, limiter};
 use address::Networks;
 use matching::Facts;
+use overrides::Overrides;
+use subject::Subject;
 
 /// Rules, and the settings that say who a request's client is.
 #[derive(Debug)]
@@ -87,6 +84,7 @@ impl Policy {
     }
 
     /// Whether this peer's forwarding headers count.
+    #[doc(hidden)]
     pub fn trusts(&self, peer: IpAddr) -> bool {
         self.trusted_proxies.contains(peer)
     }
@@ -98,6 +96,7 @@ impl Policy {
     }
 
     /// The id under which rules count the client: its address, or for IPv6 its network.
+    #[doc(hidden)]
     pub fn client_id(&self, request: &Request<'_>) -> Option<String> {
         Some(address::key_id(self.client_address(request)?, self.ipv6_prefix).into())
     }
@@ -108,7 +107,7 @@ impl Policy {
     /// [`Input`](crate::ErrorKind::Input) error.
     pub fn assess(&self, request: &Request<'_>) -> Result<Bill, Error> {
         request.cost.map_or(Ok(()), limiter::check_cost)?;
-        let mut bill = Bill::default();
+        let mut bill = Bill(Arc::default());
         if self.free_preflight && request.is_preflight() {
             return Ok(bill);
         }

@@ -33,7 +33,7 @@ impl Outcome {
 
     pub(super) fn logging_shadows(self) -> Self {
         for (found, decision) in self.shadows() {
-            if let Some(allowance) = decision.allowance().filter(|allowance| allowance.refused())
+            if let Some(allowance) = decision.allowance().filter(|allowance| allowance.is_refused())
                 && let Some(count) = found.rule.shadow_log.due(allowance.at)
             {
                 let (rule, key, limit) = (found.rule.name(), found.key().id(), allowance.limit());
@@ -53,7 +53,13 @@ impl Outcome {
         &self.ledger().decision
     }
 
-    /// The rules that the request met.
+    /// The rules that the request met, with shadow rules last.
+    pub fn matches(&self) -> impl Iterator<Item = &Match> {
+        self.0.matches()
+    }
+
+    /// What was owed, to try a refused request again.
+    #[doc(hidden)]
     pub fn bill(&self) -> &Bill {
         &self.0
     }
@@ -86,7 +92,7 @@ impl Outcome {
                 let own = next..next + found.limits().len();
                 next = own.end;
                 let refusing = (decision.allowances.iter())
-                    .filter(|allowance| allowance.refused() && own.contains(&allowance.charge));
+                    .filter(|allowance| allowance.is_refused() && own.contains(&allowance.charge));
                 Some((found, *Allowance::tightest(refusing, |allowance| allowance)?))
             })
         })

@@ -119,6 +119,7 @@ impl<'a> Request<'a> {
     /// Says that the request has a token whose user is not known. It is then a guest's, except
     /// that it is never unlimited: the token may be real.
     #[inline]
+    #[doc(hidden)]
     pub fn with_unknown_token(self) -> Self {
         Self { has_unknown_token: true, ..self }
     }
@@ -176,6 +177,7 @@ impl<'a> Request<'a> {
     }
 
     /// Every value of a header, also where `_` stands for `-`: PHP and CGI cannot tell those apart.
+    #[doc(hidden)]
     pub fn header_values<'n>(
         &self,
         name: &'n str,
@@ -188,6 +190,7 @@ impl<'a> Request<'a> {
     }
 
     /// Every decoded value of a query parameter, under each spelling that PHP reads as its name.
+    #[doc(hidden)]
     pub fn query_values<'n>(
         &self,
         name: &'n str,

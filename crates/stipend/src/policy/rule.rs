@@ -24,7 +24,7 @@ use crate::{Calendar, InvalidValue, Limit, Limits, OnError};
 const MAX_REPORTED: usize = 1_000;
 
 /// Says which requests are limited, by what key, and how much. See [`RuleBuilder`].
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Rule {
     pub(super) name: String,
     pub(super) by: Vec<By>,
@@ -80,16 +80,19 @@ impl Rule {
     }
 
     /// What happens while the store is down, if that is not the limiter's to say.
+    #[doc(hidden)]
     pub fn on_error(&self) -> Option<OnError> {
         self.on_error
     }
 
     /// How long the rule holds a request rather than refuse it.
+    #[doc(hidden)]
     pub fn wait(&self) -> Duration {
         self.wait
     }
 
     /// The headers that describe the rule's limits, if it chooses them itself.
+    #[doc(hidden)]
     pub fn headers(&self) -> Option<Headers> {
         self.headers
     }
@@ -105,6 +108,7 @@ impl Rule {
     }
 
     /// Whether it matters to this rule who the user is.
+    #[doc(hidden)]
     pub fn reads_user(&self) -> bool {
         self.by.iter().any(By::needs_user)
             || !self.plans.is_empty()
@@ -113,11 +117,13 @@ impl Rule {
     }
 
     /// The plans that have a limit of their own.
+    #[doc(hidden)]
     pub fn plans(&self) -> impl Iterator<Item = &str> {
         self.plans.iter().map(|(plan, _)| plan.as_str())
     }
 
     /// The fields of a user that the rule reads.
+    #[doc(hidden)]
     pub fn user_fields(&self) -> impl Iterator<Item = &str> {
         let keys = self
             .by
@@ -132,6 +138,7 @@ impl Rule {
 
     /// The settings that are not at their default, each as its name in a configuration file and
     /// its value in words. `by` and `limit` always come first.
+    #[doc(hidden)]
     pub fn settings(&self) -> Vec<(&'static str, String)> {
         fn list(items: impl IntoIterator<Item = impl Display>) -> String {
             items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
@@ -163,10 +170,7 @@ impl Rule {
             ("shadow", list(self.shadow.then_some(true))),
             ("timezone", list(&self.timezone)),
             ("period_start", list(&self.period_start)),
-            (
-                "on_error",
-                list(self.on_error.map(|on_error| format!("{on_error:?}").to_lowercase())),
-            ),
+            ("on_error", list(self.on_error)),
             ("headers", list(self.headers)),
         ];
         settings.retain(|(_, value)| !value.is_empty());
@@ -200,6 +204,7 @@ impl Rule {
     }
 
     /// What a response says that its request cost. `None` leaves the estimate.
+    #[doc(hidden)]
     pub fn true_cost(&self, status: StatusCode, headers: &HeaderMap) -> Option<u64> {
         if self.refund.iter().any(|statuses| statuses.contains(status)) {
             return Some(0);

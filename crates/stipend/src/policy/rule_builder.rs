@@ -5,51 +5,15 @@ use std::time::Duration;
 use super::by::By;
 use super::rule::{Settle, UserLimit};
 use super::template::Template;
-use super::{Rule, contradiction};
+use super::{Rule, SettingError, contradiction};
 use crate::error::invalid;
 use crate::http::Headers;
 use crate::key::DEFAULT_RULE;
 use crate::limit::MAX_COUNT;
-use crate::{Calendar, Error, ErrorKind, InvalidValue, Limits, OnError};
+use crate::{Calendar, InvalidValue, Limits, OnError};
 
 const MAX_NAME: usize = 64;
 const MAX_WAIT: Duration = Duration::from_secs(300);
-
-/// A setting of a rule or a policy is wrong, or contradicts another.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("`{setting}`: {cause}")]
-pub struct SettingError {
-    setting: &'static str,
-    item: Option<String>,
-    cause: InvalidValue,
-}
-
-impl SettingError {
-    pub(crate) fn new(setting: &'static str, item: Option<&str>, cause: InvalidValue) -> Self {
-        Self { setting, item: item.map(String::from), cause }
-    }
-
-    /// The setting's name in a configuration file.
-    pub fn setting(&self) -> &'static str {
-        self.setting
-    }
-
-    /// The entry at fault, where the setting is a list or a table.
-    pub fn item(&self) -> Option<&str> {
-        self.item.as_deref()
-    }
-
-    /// What is wrong with it.
-    pub fn cause(&self) -> &InvalidValue {
-        &self.cause
-    }
-}
-
-impl From<SettingError> for Error {
-    fn from(error: SettingError) -> Self {
-        Self::new(ErrorKind::Setup, error.to_string())
-    }
-}
 
 /// Builds a [`Rule`]. The first mistake is reported by [`build`](Self::build).
 ///
@@ -67,7 +31,31 @@ pub struct RuleBuilder {
 
 impl RuleBuilder {
     pub(super) fn new() -> Self {
-        Self { rule: Rule { name: DEFAULT_RULE.into(), cost: 1, ..Rule::default() }, error: None }
+        let rule = Rule {
+            name: DEFAULT_RULE.into(),
+            by: Vec::new(),
+            limit: None,
+            plans: Vec::new(),
+            user_limit: None,
+            anonymous: None,
+            only: Vec::new(),
+            except: Vec::new(),
+            exempt: Default::default(),
+            cost: 1,
+            costs: Vec::new(),
+            settle: None,
+            refund: Vec::new(),
+            wait: Duration::ZERO,
+            shadow: false,
+            calendar: None,
+            timezone: None,
+            period_start: None,
+            on_error: None,
+            headers: None,
+            reported: Default::default(),
+            shadow_log: Default::default(),
+        };
+        Self { rule, error: None }
     }
 
     fn set(

@@ -80,6 +80,7 @@ impl User {
     }
 
     /// Whoever holds this token. The id is `token-` and a digest, never the token itself.
+    #[doc(hidden)]
     pub fn of_token(token: &[u8]) -> Self {
         Self::new(&format!("token-{}", digest(token)))
     }

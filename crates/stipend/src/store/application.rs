@@ -22,9 +22,8 @@ pub struct SavedAllowance {
 /// The application's own storage for its users' allowances.
 ///
 /// It holds one allowance for each user, and one more for each [action](Key::action) that has its
-/// own. That is the first limit of the default rule that [fits two
-/// columns](crate::Limit::fits_two_columns). Guests, named rules and other limits are counted in
-/// memory.
+/// own. That is the default rule's first bucket whose capacity is at least one second's refill.
+/// Guests, named rules and other limits are counted in memory.
 ///
 /// Whole numbers are coarser than a bucket's own state: a burst may exceed the exact figure by one
 /// second's refill, rounded up, while the long-run rate holds. They do not record the old limit, so

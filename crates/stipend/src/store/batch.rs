@@ -9,7 +9,7 @@ use super::encoding::{decode, encode};
 use crate::arithmetic::{Cell, Operation, State, decide};
 use crate::charge::OwnedCharge;
 use crate::time::Timestamp;
-use crate::{Charge, Clock, Decision, Error, Limit};
+use crate::{Charge, Clock, Decision, Error, ErrorKind, Limit};
 
 /// Calls for a [`Store`](super::Store) to decide in one atomic step.
 #[derive(Debug)]
@@ -54,13 +54,13 @@ pub(crate) struct Call {
 /// A change for a [`Store`](super::Store) to save.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Write {
+pub struct Change {
     /// One of [`Batch::keys`].
     pub key: String,
     /// The new state, in ASCII. `None` deletes the key.
     pub state: Option<String>,
     /// The store may drop the key from this time on, and not before.
-    pub expires: SystemTime,
+    pub expires_at: SystemTime,
 }
 
 impl Call {
@@ -91,7 +91,7 @@ impl Call {
         let mut cells: SmallVec<[Cell; 2]> =
             self.positions.iter().flat_map(|&at| keys[at].as_mut().map(mem::take).ok()).collect();
         let decision = decide(self.operation, &self.charges(), &mut cells, now);
-        let refusing = decision.allowance().filter(|allowance| allowance.refused());
+        let refusing = decision.allowance().filter(|allowance| allowance.is_refused());
         self.refusing_state = refusing.map(|allowance| cells[allowance.charge].state.clone());
         for (&at, cell) in self.positions.iter().zip(cells) {
             keys[at] = Ok(cell);
@@ -132,7 +132,8 @@ impl Batch {
         self.clock.now()
     }
 
-    /// Decides every call, given what is stored under each of [`keys`](Self::keys), in order.
+    /// Decides every call, given what is stored under each of [`keys`](Self::keys), in order,
+    /// with `None` for a key that has no state.
     ///
     /// A store that lost a race and saved nothing may read again and call this again. The last
     /// call gives the answers.
@@ -140,10 +141,17 @@ impl Batch {
         &mut self,
         now: SystemTime,
         stored: impl IntoIterator<Item = Option<impl AsRef<[u8]>>>,
-    ) -> Vec<Write> {
-        let mut stored = stored.into_iter();
-        let states =
-            (0..self.keys.len()).map(|at| self.decode(at, stored.next().flatten())).collect();
+    ) -> Vec<Change> {
+        let too_few = || {
+            let message = "the store must give one item for each key, with `None` for no state";
+            Error::new(ErrorKind::Setup, message)
+        };
+        let mut states: Vec<_> =
+            (0..self.keys.len()).zip(stored).map(|(at, one)| self.decode(at, one)).collect();
+        if states.len() < self.keys.len() {
+            // Nobody knows which items are missing, so none can be trusted.
+            states = vec![Err(too_few()); self.keys.len()];
+        }
         let now = now.into();
         let changes = self.decide_states(now, states);
         changes.iter().map(|(at, state)| self.write(*at, state, now)).collect()
@@ -184,12 +192,12 @@ impl Batch {
         cells.filter(|(_, cell)| cell.changed).map(|(at, cell)| (at, cell.state)).collect()
     }
 
-    pub(crate) fn write(&self, position: usize, state: &State, now: Timestamp) -> Write {
+    pub(crate) fn write(&self, position: usize, state: &State, now: Timestamp) -> Change {
         let expires = state.expires_at();
-        Write {
+        Change {
             key: self.keys[position].clone(),
             state: encode(state, &self.limit(position)).filter(|_| expires > now),
-            expires: expires.into(),
+            expires_at: expires.into(),
         }
     }
 

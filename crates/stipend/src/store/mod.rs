@@ -15,10 +15,10 @@
 //!         Box::pin(async move {
 //!             let mut map = self.0.lock().unwrap();
 //!             let stored: Vec<_> = batch.keys().iter().map(|key| map.get(key).cloned()).collect();
-//!             for write in batch.decide(batch.local_time(), stored) {
-//!                 match write.state {
-//!                     Some(state) => map.insert(write.key, state),
-//!                     None => map.remove(&write.key),
+//!             for change in batch.decide(batch.local_time(), stored) {
+//!                 match change.state {
+//!                     Some(state) => map.insert(change.key, state),
+//!                     None => map.remove(&change.key),
 //!                 };
 //!             }
 //!             Ok(())
@@ -35,8 +35,7 @@ pub(crate) mod batch;
 pub mod conformance;
 mod encoding;
 pub(crate) mod memory;
-#[doc(hidden)]
-pub mod records;
+pub(crate) mod records;
 #[cfg(feature = "redis")]
 mod redis;
 pub(crate) mod shared;
@@ -48,7 +47,7 @@ use std::sync::Arc;
 
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
-pub use batch::{Batch, Write};
+pub use batch::{Batch, Change};
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub use sql::{SqlStore, UserTable};
 
@@ -62,7 +61,8 @@ pub type StoreFuture<'a, T = ()> = Pin<Box<dyn Future<Output = Result<T, Error>>
 /// State that several processes share.
 ///
 /// The limiter batches calls, applies the time-out, notices an outage and repeats refusals, so a
-/// store does none of that.
+/// store does none of that. A built-in store may be boxed or shared, but not wrapped in a store of
+/// your own: that would lose its routing and its user table.
 pub trait Store: Send + Sync + 'static {
     /// As one atomic step: locks [`Batch::keys`], reads their state and then the time, calls
     /// [`Batch::decide`], and saves what that returns.
@@ -95,6 +95,35 @@ pub trait Store: Send + Sync + 'static {
         None
     }
 }
+
+macro_rules! store_behind {
+    ($pointer:ident) => {
+        impl<S: Store + ?Sized> Store for $pointer<S> {
+            fn transact<'a>(&'a self, batch: &'a mut Batch) -> StoreFuture<'a> {
+                S::transact(self, batch)
+            }
+
+            fn connect(&self) -> StoreFuture<'_> {
+                S::connect(self)
+            }
+
+            fn place(&self, charges: &[Charge<'_>], index: usize) -> Option<Place> {
+                S::place(self, charges, index)
+            }
+
+            fn server(&self, lane: u64) -> u64 {
+                S::server(self, lane)
+            }
+
+            fn records(&self) -> Option<Arc<dyn Records>> {
+                S::records(self)
+            }
+        }
+    };
+}
+
+store_behind!(Box);
+store_behind!(Arc);
 
 /// Other crates cannot name this type, so only the built-in stores override `Store::place`.
 pub(crate) mod place {

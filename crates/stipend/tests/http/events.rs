@@ -24,7 +24,7 @@ fn listening(builder: LimiterBuilder) -> (Limiter, Heard) {
             }
             Event::Undecided(_) => "undecided".to_owned(),
             Event::StoreCall { error, .. } => format!("call {}", error.is_none()),
-            Event::StoreDown(_) => "down".to_owned(),
+            Event::StoreDown { .. } => "down".to_owned(),
             other => format!("{other:?}"),
         });
     });

@@ -107,7 +107,7 @@ async fn each_user_states_a_limit_and_an_action_has_its_own() {
 
 #[tokio::test]
 async fn a_limit_of_zero_refuses_and_a_window_of_zero_falls_back() {
-    let (log, app) = (Log::capture(), app(per_user().fallback("3/day")));
+    let (log, app) = (Log::capture(), app(per_user().default_limit("3/day")));
     assert_eq!(passed(&app, "/", customer(1, 0), 5).await, 0);
     assert_eq!(passed(&app, "/", Some(Customer { id: 2, count: 9, window_hours: 0 }), 5).await, 3);
     assert_eq!(passed(&app, "/", customer(3, 4), 5).await, 4);
@@ -119,7 +119,7 @@ async fn a_layer_before_authentication_treats_all_as_guests_and_says_why_once() 
     let log = Log::capture();
     let app = routes()
         .layer(Extension(customer(1, 9).unwrap()))
-        .layer(per_user().guests("2/day").build().unwrap());
+        .layer(per_user().anonymous("2/day").build().unwrap());
     assert_eq!(passed(&app, "/", None, 5).await, 2);
     assert_eq!(log.count("authentication must run before the rate limit"), 1);
 }
@@ -211,7 +211,7 @@ async fn a_slot_is_held_until_the_body_is_read_or_dropped_and_a_request_may_wait
 #[tokio::test]
 async fn a_plain_tower_service_finds_a_shared_user_and_a_socket_address() {
     let service = ServiceBuilder::new()
-        .layer(per_user().guests("1/day").build().unwrap())
+        .layer(per_user().anonymous("1/day").build().unwrap())
         .service_fn(async |_: http::Request<String>| Ok::<_, ()>(Response::new(Body::empty())));
     let from = |last| http::Request::builder().extension(SocketAddr::from(([192, 0, 2, last], 1)));
     for (request, status) in [

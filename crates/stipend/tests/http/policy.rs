@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::FutureExt;
 use http::StatusCode;
 use stipend::ErrorKind;
-use stipend::policy::{Policy, Request, Rule, RuleBuilder, Source, User};
+use stipend::policy::{LimitSource, Policy, Request, Rule, RuleBuilder, User};
 
 use crate::support::{Log, Rig, headers, request};
 
@@ -278,16 +278,16 @@ fn a_users_limit_is_their_own_then_their_plans_then_the_rules() {
     let pro = || User::new("7").with_plan("Pro");
     let with = |count, window| pro().with_field("count", count).with_field("window", window);
     for (user, limits, source) in [
-        (with("3", "60"), "3/m", Source::User),
-        (with("0", "60"), "0/m", Source::User),
-        (with("3", "0"), "2/h", Source::Plan),
-        (with("3", "0"), "2/h", Source::Plan),
-        (with("", "60"), "2/h", Source::Plan),
-        (User::new("8").with_plan("gone"), "1/h", Source::Default),
+        (with("3", "60"), "3/m", LimitSource::User),
+        (with("0", "60"), "0/m", LimitSource::User),
+        (with("3", "0"), "2/h", LimitSource::Plan),
+        (with("3", "0"), "2/h", LimitSource::Plan),
+        (with("", "60"), "2/h", LimitSource::Plan),
+        (User::new("8").with_plan("gone"), "1/h", LimitSource::Default),
     ] {
         let bill = rig.policy.assess(&request("GET", "/").with_user(&user)).unwrap();
         let found = bill.matches().next().unwrap();
-        assert_eq!((found.limits().to_string().as_str(), found.source()), (limits, source));
+        assert_eq!((found.limits().to_string().as_str(), found.limit_source()), (limits, source));
     }
     assert_eq!(log.count("a user's limit is not valid"), 1);
     assert_eq!(rig.passed(request("GET", "/"), 9), 4);
@@ -302,7 +302,7 @@ fn periods_run_from_each_users_own_date() {
     let full_at = |since: &str| {
         let outcome =
             rig.take(request("GET", "/").with_user(&User::new(since).with_field("since", since)));
-        let time: SystemTime = rig.clock.now() + outcome.allowance().unwrap().1.reset();
+        let time: SystemTime = rig.clock.now() + outcome.allowance().unwrap().1.reset_after();
         jiff::Timestamp::try_from(time).unwrap().to_string()
     };
     rig.clock.advance(Duration::from_secs(40 * 86_400));

@@ -140,7 +140,7 @@ fn github_headers_give_the_reset_as_unix_time() {
 fn ietf_headers_list_every_limit_and_keep_the_upstreams() {
     let rig = Rig::new([rule("api", "2/m, 9000/month"), rule("exports", "5 concurrent")]);
     let responder =
-        Responder::default().with_headers(Headers::IETF_10).with_body(BodyFormat::Problem);
+        Responder::default().with_headers(Headers::IETF_10).with_body_format(BodyFormat::Problem);
     assert_eq!(
         admission(&rig, &responder, &[("RateLimit", "\"theirs\";r=3")]),
         [

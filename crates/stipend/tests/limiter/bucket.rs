@@ -34,7 +34,7 @@ fn the_first_call_reports_its_own_cost() {
     let decision = Rig::new().take(charge("2/10s"));
     let allowance = decision.allowance().unwrap();
     assert_eq!(
-        (allowance.limit().capacity(), allowance.remaining(), allowance.reset()),
+        (allowance.limit().capacity(), allowance.remaining(), allowance.reset_after()),
         (2, 1, seconds(5))
     );
 }

@@ -92,7 +92,7 @@ proptest! {
             }
             prop_assert_eq!((decision.is_allowed(), decision.retry_after()), (fits, wait));
             prop_assert_eq!(remaining(&decision), whole(model.level.floor()));
-            prop_assert_eq!(decision.allowance().unwrap().reset(), model.wait_for(&model.capacity));
+            prop_assert_eq!(decision.allowance().unwrap().reset_after(), model.wait_for(&model.capacity));
 
             if let (true, Some(true_cost)) = (fits, true_cost.map(|cost| share(capacity, cost).min(MAX_COUNT))) {
                 rig.settle(&decision, true_cost);

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
-use stipend::{Limit, Limits, parse_duration};
+use stipend::internal::parse_duration;
+use stipend::{Limit, Limits};
 
 use crate::support::{limit, magnitude, seeded};
 
@@ -105,7 +106,7 @@ proptest! {
             Limit::new(count, window).and_then(|bucket| bucket.with_burst(burst)),
             Limit::strict(count, window),
             Limit::fixed(count, window),
-            Limit::per_months(count, burst % 12 + 1),
+            Limit::per_months(count, (burst % 12 + 1) as u32),
             Limit::concurrent(count),
         ] {
             prop_assert_eq!(built.as_ref().unwrap().to_string().parse(), built);

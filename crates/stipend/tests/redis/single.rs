@@ -48,7 +48,7 @@ async fn the_servers_clock_decides_whatever_ours_shows() {
     let peek = on_time.peek(yearly).await.unwrap();
     let (theirs, ours) = (decision.allowance().unwrap(), peek.allowance().unwrap());
     assert_eq!((theirs.remaining(), ours.remaining()), (9, 9));
-    assert_eq!(theirs.time() + theirs.reset(), ours.time() + ours.reset());
+    assert_eq!(theirs.time() + theirs.reset_after(), ours.time() + ours.reset_after());
     assert!(theirs.time() + PATIENCE > Clock::system().now());
 
     let before = server.calls("evalsha");

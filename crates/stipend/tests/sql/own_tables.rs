@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use stipend::internal::Record;
 use stipend::store::SqlStore;
 use stipend::store::conformance::Suite;
-use stipend::store::records::Record;
 use stipend::{ErrorKind, Limiter, ManualClock};
 use stipend_testkit::{Database, Engine, PATIENCE};
 

@@ -32,10 +32,10 @@ impl Map {
             return Err(Error::new(ErrorKind::Unavailable, "the map is down"));
         }
         let stored: Vec<_> = batch.keys().iter().map(|key| states.get(key).cloned()).collect();
-        for write in batch.decide(batch.local_time(), stored) {
-            match write.state {
-                Some(state) => states.insert(write.key, state),
-                None => states.remove(&write.key),
+        for change in batch.decide(batch.local_time(), stored) {
+            match change.state {
+                Some(state) => states.insert(change.key, state),
+                None => states.remove(&change.key),
             };
         }
         Ok(*delay)

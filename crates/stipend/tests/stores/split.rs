@@ -20,7 +20,7 @@ async fn an_earlier_part_is_refunded_when_a_later_one_refuses() {
     assert!(limiter.take([team, alice]).await.unwrap().is_allowed());
     let refusal = limiter.take([team, alice]).await.unwrap();
     let figures: Vec<_> =
-        refusal.allowances().iter().map(|one| (one.refused(), one.remaining())).collect();
+        refusal.allowances().iter().map(|one| (one.is_refused(), one.remaining())).collect();
     assert_eq!(figures, [(true, 0), (false, 9)]);
     assert_eq!(remaining(&limiter, alice).await, 9);
 }

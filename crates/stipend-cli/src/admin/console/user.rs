@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use http::StatusCode;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
-use stipend::policy::Subject;
+use stipend::internal::Subject;
 
 use super::chart::{Bar, Chart};
 use super::visit::{Fields, Posted, Visit, render};

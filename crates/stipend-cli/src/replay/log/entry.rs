@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use compact_str::CompactString;
 use http::{HeaderMap, HeaderName, StatusCode};
-use stipend::policy::{Fact, Request};
+use stipend::internal::Fact;
+use stipend::policy::Request;
 
 use super::Response;
 use super::text::is_same_header;

@@ -2,7 +2,8 @@
 
 use futures_util::FutureExt;
 use http::{HeaderMap, StatusCode};
-use stipend::policy::{Fact, Outcome, Rule};
+use stipend::internal::Fact;
+use stipend::policy::{Outcome, Rule};
 
 #[derive(Clone, Default)]
 pub struct Response {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stipend::policy::Subject;
+use stipend::internal::Subject;
 use utoipa::ToSchema;
 
 use super::tally::Tally;
@@ -52,7 +52,7 @@ impl Episode {
                 key: tally.found.subject().to_string(),
                 rule: rule.name().to_owned(),
                 limit: tally.limit.to_string(),
-                source: tally.found.source().into(),
+                source: tally.found.limit_source().into(),
                 shadow: rule.is_shadow(),
             },
             cost: tally.found.cost(),

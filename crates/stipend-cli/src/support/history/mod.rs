@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stipend::Error;
-use stipend::policy::{Outcome, Policy, Request, Subject};
+use stipend::internal::Subject;
+use stipend::policy::{Outcome, Policy, Request};
 use utoipa::ToSchema;
 
 pub use episode::{Episode, Refusals};

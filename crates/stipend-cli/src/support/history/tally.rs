@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use compact_str::CompactString;
 use hashbrown::{DefaultHashBuilder, HashTable};
-use stipend::http::whole_seconds;
+use stipend::internal::whole_seconds;
 use stipend::policy::{Match, Policy, Request};
 use stipend::{Allowance, Limit};
 
@@ -55,7 +55,7 @@ impl Tallies {
         let is_like = |tally: &Tally| {
             tally.found.key() == key
                 && tally.user_id.as_deref() == user_id.as_deref()
-                && (tally.limit, tally.found.source()) == (limit, found.source())
+                && (tally.limit, tally.found.limit_source()) == (limit, found.limit_source())
                 && tally.wait.is_some() == wait.is_some()
                 && tally.second / 60 == second / 60
         };

@@ -1,5 +1,5 @@
-use stipend::policy::{Overrides, Rule, User};
-use stipend::store::records::Record;
+use stipend::internal::{Overrides, Record};
+use stipend::policy::{Rule, User};
 use stipend::{Event, Limiter, ManualClock};
 
 use super::*;

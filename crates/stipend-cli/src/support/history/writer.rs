@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use stipend::Error;
-use stipend::store::records::Record;
+use stipend::internal::Record;
 
 use super::episode::{Cause, Episode};
 use super::tally::Tallies;

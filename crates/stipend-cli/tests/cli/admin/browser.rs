@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use stipend::Limiter;
+use stipend::internal::Record;
 use stipend::store::SqlStore;
-use stipend::store::records::Record;
 use stipend_testkit::{Database, Engine};
 
 use super::{Instance, TOKEN, TWO_A_DAY, with_admin};

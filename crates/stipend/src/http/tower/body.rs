@@ -23,6 +23,7 @@ pin_project! {
 
 impl<B> ResponseBody<B> {
     /// Passes on `body`, and keeps `outcome` for as long as it needs to be kept.
+    #[doc(hidden)]
     pub fn passing(body: B, outcome: Outcome) -> Self {
         Self {
             inner: Some(body),

@@ -1,8 +1,8 @@
 //! One request's way through the layer: decide, call, settle.
 
-use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::{fmt, mem};
 
 use futures_util::future::BoxFuture;
 use http::{Extensions, Request, Response};
@@ -21,6 +21,12 @@ pin_project! {
         #[pin]
         calling: Option<S::Future>,
         step: Step<S, In, Out>,
+    }
+}
+
+impl<S: Service<Request<In>>, In, Out> fmt::Debug for ResponseFuture<S, In, Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }
 }
 

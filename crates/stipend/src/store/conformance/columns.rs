@@ -21,7 +21,7 @@ impl Suite {
     /// At the first check that fails.
     pub async fn run_two_columns(&self, rule: &str) {
         let charge = |id, text| Charge::new(id, limit(text)).rule(rule);
-        let [raced, counted, settled, refilled] = Self::USER_IDS;
+        let [raced, counted, settled, refilled] = super::USERS;
         let [raced, counted, settled] = [raced, counted, settled].map(|id| charge(id, "10/300d"));
         let refilled = charge(refilled, "7/s");
         let mut used = Vec::new();

@@ -1,7 +1,7 @@
 //! The checks that every store must pass, for a store author's own tests.
 //!
 //! They run on the store's own clock, in about two seconds, and need a Tokio runtime. Each run uses
-//! keys of its own, so the store need not be empty.
+//! keys of its own, so the store need not be empty. Later versions may add checks.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")] async fn main() {
@@ -29,6 +29,7 @@ use crate::{Charge, Decision, Limit, Limiter, LimiterBuilder, OnError};
 
 /// Long enough for a machine that is running many tests at once.
 const PATIENCE: Duration = Duration::from_secs(60);
+const USERS: [&str; 4] = ["1", "2", "3", "4"];
 const POLL_PAUSE: Duration = Duration::from_millis(10);
 
 /// Two limiters on one store, as two processes would have.
@@ -42,7 +43,7 @@ pub struct Suite {
 impl Suite {
     /// The users whom [`run_two_columns`](Self::run_two_columns) charges. Where users are rows,
     /// these rows must exist.
-    pub const USER_IDS: [&str; 4] = ["1", "2", "3", "4"];
+    pub const USER_IDS: &[&str] = &USERS;
 
     /// Calls `build` twice, with a builder that has a long time-out and hides no error. Both
     /// limiters must reach the same state, best through connections of their own.

@@ -41,7 +41,7 @@ impl SharedStore {
         let Ok(runtime) = self.lanes.runtime() else { return };
         let server = self.store.server(lane);
         if self.health.0.write().insert(server, cause.clone()).is_none() {
-            self.observer.tell(Event::StoreDown(cause));
+            self.observer.tell(Event::StoreDown { error: cause });
             let cause = format!("{cause:#}");
             tracing::error!(?cause, "the store is down; decisions follow on_error");
             let probe = Probe { shared: Arc::downgrade(self), server };
@@ -77,7 +77,7 @@ impl Probe {
                     }
                 }
                 _ => {
-                    shared.observer.tell(Event::StoreBack);
+                    shared.observer.tell(Event::StoreBack {});
                     return tracing::info!("the store is back; counting is exact again");
                 }
             }

@@ -210,7 +210,7 @@ impl Attempt {
             (self.dialect.push_text)(rows, &write.key);
             rows.push(',');
             (self.dialect.push_text)(rows, write.state.as_deref().unwrap_or_default());
-            let _ = write!(rows, ",{})", Timestamp::from(write.expires).max(now).micros());
+            let _ = write!(rows, ",{})", Timestamp::from(write.expires_at).max(now).micros());
         }
         let statements = [("add_allowances", added), ("change_allowances", changed)];
         (statements.iter().filter(|(_, rows)| !rows.is_empty()))

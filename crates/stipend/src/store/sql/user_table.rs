@@ -21,10 +21,10 @@ use crate::{Charge, KeyKind};
 /// # Ok::<(), stipend::InvalidValue>(())
 /// ```
 ///
-/// Only those two columns of existing rows are ever written. A row holds the rule's first limit
-/// that [fits two columns](crate::Limit::fits_two_columns). All else goes to Stipend's own tables
-/// in the same transaction: guests, users with no row, other rules and limits, actions with their
-/// own allowance, and a limit too large for the column's type.
+/// Only those two columns of existing rows are ever written. A row holds the rule's first bucket
+/// whose capacity is at least one second's refill. All else goes to Stipend's own tables in the
+/// same transaction: guests, users with no row, other rules and limits, actions with their own
+/// allowance, and a limit too large for the column's type.
 ///
 /// The columns have the precision of an [`AllowanceStorage`](crate::AllowanceStorage), and cannot
 /// hold a debt. Yii2's own filter must not write them too.

@@ -140,7 +140,7 @@ impl Shape {
             2 => Limit::new(count, window).and_then(|limit| limit.with_burst(burst)),
             3 => Limit::strict(count, window),
             4 => Limit::fixed(count, window),
-            5 => Limit::per_months(count, self.window / MILLISECOND % 12 + 1),
+            5 => Limit::per_months(count, (self.window / MILLISECOND % 12 + 1) as u32),
             _ => Limit::concurrent(count % 6 + 1),
         }
         .unwrap()

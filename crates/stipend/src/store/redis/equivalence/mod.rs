@@ -82,7 +82,7 @@ fn script_equals_arithmetic(server: &Redis, seed: u64) {
                 };
                 let kept: u64 =
                     redis::cmd("HGET").arg("lifetimes").arg(&write.key).query(connection)?;
-                let needed = Timestamp::from(write.expires).since(now);
+                let needed = Timestamp::from(write.expires_at).since(now);
                 prop_assert!((needed..needed + 3 * MILLISECOND).contains(&(kept * MILLISECOND)));
                 model.insert(write.key, state);
             }

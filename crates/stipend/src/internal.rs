@@ -1,0 +1,10 @@
+//! What the `stipend` binary needs and the library does not promise. Any version may change it.
+
+#[cfg(feature = "http")]
+pub use crate::http::headers::whole_seconds;
+pub use crate::limit::parse_duration;
+#[cfg(feature = "http")]
+pub use crate::policy::{
+    fact::Fact, overrides::Overrides, portable::PortableReceipt, subject::Subject,
+};
+pub use crate::store::records::{Record, Records};

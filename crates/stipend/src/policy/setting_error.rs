@@ -1,0 +1,40 @@
+//! A mistake in a rule or a policy.
+
+use crate::{Error, ErrorKind, InvalidValue};
+
+/// A setting of a rule or a policy is wrong, or contradicts another.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{setting}`: {reason}")]
+pub struct SettingError {
+    setting: &'static str,
+    item: Option<String>,
+    reason: InvalidValue,
+}
+
+impl SettingError {
+    pub(crate) fn new(setting: &'static str, item: Option<&str>, reason: InvalidValue) -> Self {
+        Self { setting, item: item.map(String::from), reason }
+    }
+
+    /// The setting's name in a configuration file.
+    pub fn setting(&self) -> &'static str {
+        self.setting
+    }
+
+    /// The entry at fault, where the setting is a list or a table.
+    #[doc(hidden)]
+    pub fn item(&self) -> Option<&str> {
+        self.item.as_deref()
+    }
+
+    /// What is wrong with it.
+    pub fn reason(&self) -> &InvalidValue {
+        &self.reason
+    }
+}
+
+impl From<SettingError> for Error {
+    fn from(error: SettingError) -> Self {
+        Self::new(ErrorKind::Setup, error.to_string())
+    }
+}
