@@ -163,15 +163,26 @@ impl Allowance {
         items: impl Iterator<Item = T>,
         allowance: impl Fn(&T) -> &Self,
     ) -> Option<T> {
-        let looseness = |item: &T| {
-            let one = allowance(item);
+        items.reduce(
+            |best, next| if allowance(&next).is_tighter(allowance(&best)) { next } else { best },
+        )
+    }
+
+    /// One step of [`tightest`](Self::tightest).
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn keep_if_tighter<T>(self, owner: T, best: &mut Option<(T, Self)>) {
+        if best.as_ref().is_none_or(|(_, best)| self.is_tighter(best)) {
+            *best = Some((owner, self));
+        }
+    }
+
+    fn is_tighter(&self, other: &Self) -> bool {
+        let looseness = |one: &Self| {
             let never = if one.is_refused() { Duration::MAX } else { Duration::ZERO };
-            (
-                Reverse(one.retry_after().unwrap_or(never)),
-                one.remaining(),
-                Reverse(one.reset_after()),
-            )
+            let wait = one.retry_after().unwrap_or(never);
+            (Reverse(wait), one.remaining(), Reverse(one.reset_after()))
         };
-        items.reduce(|best, next| if looseness(&next) < looseness(&best) { next } else { best })
+        looseness(self) < looseness(other)
     }
 }

@@ -41,10 +41,10 @@ fn time(runtime: &Runtime, app: &mut Router, header: &str) -> f64 {
 fn main() {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let app = || Router::new().route("/orders", get(async || "Hello"));
-    let limit = RateLimit::per_address("1/20s burst 1000000").build().unwrap();
+    let limit = RateLimit::per_address("1000/h").build().unwrap();
     let config = GovernorConfigBuilder::default()
-        .per_second(20)
-        .burst_size(1_000_000)
+        .per_millisecond(3_600)
+        .burst_size(1_000)
         .use_headers()
         .finish();
 

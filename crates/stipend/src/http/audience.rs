@@ -22,10 +22,15 @@ impl Audience {
                 .headers()
                 .get(http::header::CONTENT_TYPE)
                 .is_some_and(|sent| sent.as_bytes().starts_with(b"application/grpc")),
-            is_cross_origin: request.headers().contains_key(ORIGIN),
+            is_cross_origin: Self::is_cross_origin(request),
             wants_xml: format
                 .map_or_else(|| prefers_xml(request), |format| format.eq_ignore_ascii_case("xml")),
         }
+    }
+
+    #[inline]
+    pub(super) fn is_cross_origin(request: &Request<'_>) -> bool {
+        request.headers().contains_key(ORIGIN)
     }
 }
 

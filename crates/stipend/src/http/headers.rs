@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::error::invalid;
-use crate::policy::Match;
+use crate::policy::{Match, Outcome};
 use crate::{Allowance, InvalidValue, LimitKind};
 
 /// The IETF fields list every limit, and a header must stay short.
@@ -87,11 +87,12 @@ struct Dialect {
     headers: &'static [HeaderName],
 }
 
-static YII: [HeaderName; 3] = [
+const YII: [HeaderName; 3] = [
     HeaderName::from_static("x-rate-limit-limit"),
     HeaderName::from_static("x-rate-limit-remaining"),
     HeaderName::from_static("x-rate-limit-reset"),
 ];
+static YII_NAMES: [HeaderName; 3] = YII;
 static IETF_10: [HeaderName; 2] =
     [HeaderName::from_static("ratelimit-policy"), HeaderName::from_static("ratelimit")];
 static GITHUB: [HeaderName; 5] = [
@@ -102,7 +103,7 @@ static GITHUB: [HeaderName; 5] = [
     HeaderName::from_static("x-ratelimit-resource"),
 ];
 static DIALECTS: [Dialect; 3] = [
-    Dialect { flag: Headers::YII, name: "yii", headers: &YII },
+    Dialect { flag: Headers::YII, name: "yii", headers: &YII_NAMES },
     Dialect { flag: Headers::IETF_10, name: "ietf-10", headers: &IETF_10 },
     Dialect { flag: Headers::GITHUB, name: "github", headers: &GITHUB },
 ];
@@ -125,39 +126,42 @@ pub(super) fn number(figure: u64) -> HeaderValue {
 
 /// Describes the allowances in each dialect that their rule uses, and says which were written.
 pub(super) fn write<'a>(
-    allowances: impl Iterator<Item = (&'a Match, Allowance)> + Clone,
+    outcomes: impl Iterator<Item = &'a Outcome> + Clone,
     default: Headers,
     map: &mut HeaderMap,
 ) -> Headers {
     let dialects_of = move |found: &Match| found.rule().headers.unwrap_or(default);
-    let wanted =
-        allowances.clone().fold(Headers::NONE, |wanted, (found, _)| wanted | dialects_of(found));
-    for dialect in wanted.dialects() {
-        let shown =
-            allowances.clone().filter(|(found, _)| dialects_of(found).contains(dialect.flag));
-        if dialect.flag == Headers::IETF_10 {
-            write_ietf(shown, map);
-        } else if let Some((found, allowance)) =
-            Allowance::tightest(shown, |(_, allowance)| allowance)
-        {
-            match dialect.flag {
-                Headers::YII => write_yii(&allowance, map),
-                _ => write_github(found, &allowance, map),
+    let (mut wanted, mut yii, mut github) = (Headers::NONE, None, None);
+    for outcome in outcomes.clone() {
+        for (found, allowance) in outcome.allowances() {
+            let dialects = dialects_of(found);
+            wanted = wanted | dialects;
+            if dialects.contains(Headers::YII) {
+                allowance.keep_if_tighter((), &mut yii);
+            }
+            if dialects.contains(Headers::GITHUB) {
+                allowance.keep_if_tighter(found, &mut github);
             }
         }
+    }
+    if let Some(((), allowance)) = &yii {
+        write_yii(allowance, map);
+    }
+    if wanted.contains(Headers::IETF_10) {
+        let all = outcomes.flat_map(Outcome::allowances);
+        write_ietf(all.filter(|(found, _)| dialects_of(found).contains(Headers::IETF_10)), map);
+    }
+    if let Some((found, allowance)) = &github {
+        write_github(found, allowance, map);
     }
     wanted
 }
 
 fn write_yii(allowance: &Allowance, map: &mut HeaderMap) {
-    let figures = [
-        allowance.limit().capacity(),
-        allowance.remaining(),
-        whole_seconds(allowance.reset_after()),
-    ];
-    for (name, figure) in YII.iter().zip(figures) {
-        map.insert(name, number(figure));
-    }
+    let [limit, remaining, reset] = YII;
+    map.insert(limit, number(allowance.limit().capacity()));
+    map.insert(remaining, number(allowance.remaining()));
+    map.insert(reset, number(whole_seconds(allowance.reset_after())));
 }
 
 fn write_github(found: &Match, allowance: &Allowance, map: &mut HeaderMap) {

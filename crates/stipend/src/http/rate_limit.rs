@@ -111,14 +111,11 @@ impl RateLimit {
         &self.0.limiter
     }
 
-    pub(super) fn assess<'a>(
-        &self,
-        request: Request<'a>,
-        user: Option<&'a dyn RateLimited>,
-    ) -> Result<Bill, Error> {
-        let bill = self.0.policy.assess(&user.map_or(request, |user| request.with_user(user)))?;
+    #[inline]
+    pub(super) fn assess(&self, request: &Request<'_>) -> Result<Bill, Error> {
+        let bill = self.0.policy.assess(request)?;
         if let Some(user_type) = self.0.user.as_ref().filter(|_| bill.matches().next().is_some()) {
-            user_type.warn_if_first_request_has_none(user);
+            user_type.warn_if_first_request_has_none(request.user());
         }
         Ok(bill)
     }
@@ -133,43 +130,57 @@ impl fmt::Debug for RateLimit {
 /// One request on its way through one `RateLimit`.
 pub(super) struct Passage {
     pub(super) rate_limit: RateLimit,
-    pub(super) audience: Audience,
+    is_cross_origin: bool,
     /// The outcome of the `RateLimit` that this one sits inside.
-    pub(super) outer: Option<Outcome>,
+    outer: Option<Outcome>,
 }
 
 impl Passage {
-    /// An admission, or the response that ends the request.
+    #[inline]
+    pub(super) fn new(
+        rate_limit: &RateLimit,
+        request: &Request<'_>,
+        outer: Option<&Outcome>,
+    ) -> Self {
+        Self {
+            rate_limit: rate_limit.clone(),
+            is_cross_origin: Audience::is_cross_origin(request),
+            outer: outer.cloned(),
+        }
+    }
+
+    /// An admission, or the response that ends the request. Only that needs the whole `audience`.
+    #[inline]
     pub(super) fn admit(
         &self,
         decided: Result<Outcome, Error>,
+        audience: impl FnOnce() -> Audience,
     ) -> Result<Outcome, Box<Response<Bytes>>> {
-        let outcome =
-            decided.map_err(|error| self.rate_limit.0.responder.failure(&error, self.audience))?;
-        if let Some(outer) = &self.outer {
-            outer.nest(&outcome);
+        if let (Some(outer), Ok(outcome)) = (&self.outer, &decided) {
+            outer.nest(outcome);
         }
-        if outcome.is_allowed() {
-            return Ok(outcome);
+        match decided {
+            Ok(outcome) if outcome.is_allowed() => Ok(outcome),
+            Ok(outcome) => Err(Box::new(self.refusal(&outcome, audience()))),
+            Err(error) => Err(Box::new(self.rate_limit.0.responder.failure(&error, audience()))),
         }
-        let mut response = self.refusal(&outcome);
-        self.add_headers(&outcome, response.headers_mut());
-        Err(Box::new(response))
     }
 
-    fn refusal(&self, outcome: &Outcome) -> Response<Bytes> {
-        let settings = &*self.rate_limit.0;
-        match &settings.custom_refusal {
-            Some(custom) if !settings.responder.answers_in_grpc(self.audience) => custom(outcome),
-            _ => settings.responder.bare_refusal(outcome, self.audience),
-        }
+    fn refusal(&self, outcome: &Outcome, audience: Audience) -> Response<Bytes> {
+        let Settings { custom_refusal, responder, .. } = &*self.rate_limit.0;
+        let mut response = match custom_refusal {
+            Some(custom) if !responder.answers_in_grpc(audience) => custom(outcome),
+            _ => responder.bare_refusal(outcome, audience),
+        };
+        self.add_headers(outcome, response.headers_mut());
+        response
     }
 
     /// Only the outermost `RateLimit` writes headers, for all of them.
     pub(super) fn add_headers(&self, outcome: &Outcome, headers: &mut HeaderMap) {
         if self.outer.is_none() {
-            let allowances = outcome.with_nested().flat_map(Outcome::allowances);
-            self.rate_limit.0.responder.describe(allowances, self.audience, headers);
+            let responder = &self.rate_limit.0.responder;
+            responder.describe(outcome.with_nested(), self.is_cross_origin, headers);
         }
     }
 

@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use super::headers::{self, policy_name, whole_seconds};
 use super::{Audience, Headers};
 use crate::error::invalid;
-use crate::policy::{Match, Outcome};
-use crate::{Allowance, Error, ErrorKind, InvalidValue};
+use crate::policy::Outcome;
+use crate::{Error, ErrorKind, InvalidValue};
 
 pub(super) const UNCHECKED: &str = "The rate limit cannot be checked at the moment.";
 const QUOTA_EXCEEDED: &str = "https://iana.org/assignments/http-problem-types#quota-exceeded";
@@ -106,24 +106,24 @@ impl Responder {
 
     /// Adds the limit headers and, on a refusal, `Retry-After`, in place of any that are there.
     pub fn add_headers(&self, outcome: &Outcome, audience: Audience, headers: &mut HeaderMap) {
-        self.describe(outcome.allowances(), audience, headers);
+        self.describe(std::iter::once(outcome), audience.is_cross_origin, headers);
     }
 
     pub(super) fn describe<'a>(
         &self,
-        allowances: impl Iterator<Item = (&'a Match, Allowance)> + Clone,
-        audience: Audience,
+        outcomes: impl Iterator<Item = &'a Outcome> + Clone,
+        is_cross_origin: bool,
         map: &mut HeaderMap,
     ) {
-        let written = headers::write(allowances.clone(), self.headers, map);
-        let refusing = allowances.filter(|(_, allowance)| allowance.is_refused());
-        let wait = Allowance::tightest(refusing, |(_, allowance)| allowance)
-            .and_then(|(_, longest)| longest.retry_after());
+        let written = headers::write(outcomes.clone(), self.headers, map);
+        // A refusal ends the request, so there is at most one.
+        let wait = (outcomes.filter(|outcome| !outcome.is_allowed()).last())
+            .and_then(|refusal| refusal.decision().retry_after());
         if let Some(wait) = wait {
             map.insert(RETRY_AFTER, headers::number(whole_seconds(wait).max(1)));
         }
         // A script from another origin sees only the headers that are listed for it.
-        if audience.is_cross_origin || map.contains_key(ACCESS_CONTROL_ALLOW_ORIGIN) {
+        if is_cross_origin || map.contains_key(ACCESS_CONTROL_ALLOW_ORIGIN) {
             let theirs = map
                 .get_all(ACCESS_CONTROL_EXPOSE_HEADERS)
                 .iter()

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use compact_str::CompactString;
+
 use super::words::{Number, Words};
 use crate::error::{InvalidValue, invalid};
 use crate::time::{DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND, saturate};
@@ -63,7 +65,7 @@ fn unit(word: &str) -> Result<Length, InvalidValue> {
     if word == "M" {
         return Err(invalid!("`M` could mean minutes or months; write `m` or `month`"));
     }
-    Ok(match word.to_ascii_lowercase().as_str() {
+    Ok(match CompactString::new(word).to_ascii_lowercase().as_str() {
         "ms" | "msec" | "millisecond" | "milliseconds" => Length::Exact(MILLISECOND),
         "s" | "sec" | "secs" | "second" | "seconds" => Length::Exact(SECOND),
         "m" | "min" | "mins" | "minute" | "minutes" => Length::Exact(MINUTE),

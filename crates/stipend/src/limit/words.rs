@@ -20,11 +20,11 @@ impl<'a> Words<'a> {
         if text.len() > MAX_TEXT {
             return Err(invalid!("the text is longer than {MAX_TEXT} bytes"));
         }
-        Ok(Self(text))
+        Ok(Self(text.trim_end()))
     }
 
     pub(super) fn rest(&self) -> &'a str {
-        self.0.trim()
+        self.0.trim_start()
     }
 
     /// The next run of letters, which may be empty.
@@ -61,6 +61,10 @@ impl<'a> Words<'a> {
         let end = rest.find(|c: char| !c.is_ascii_digit() && !is_mark(c)).unwrap_or(rest.len());
         let text = rest[..end].trim_end_matches(is_mark);
         self.0 = &rest[text.len()..];
+        // A user's limit may be read for every request, and is nearly always plain digits.
+        if let Ok(digits) = text.parse::<u64>() {
+            return Ok(Some(Number { digits: digits.into(), scale: 1 }));
+        }
 
         let groups: Vec<&str> = text.split(is_mark).collect();
         let marks: Vec<char> = text.chars().filter(|&c| is_mark(c)).collect();

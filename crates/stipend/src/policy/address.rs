@@ -23,6 +23,7 @@ impl Networks {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn contains(&self, address: IpAddr) -> bool {
         self.0.iter().any(|network| network.contains(&address.to_canonical()))
     }
@@ -32,24 +33,27 @@ impl Networks {
     }
 }
 
+#[inline]
+pub(super) fn client(request: &Request<'_>, trusted: &Networks) -> Option<IpAddr> {
+    let client = match (request.client, request.peer) {
+        (None, Some(peer)) if trusted.contains(peer) => behind_proxies(request, peer, trusted),
+        (stated, peer) => stated.or(peer)?,
+    };
+    Some(client.to_canonical())
+}
+
 /// Walks `X-Forwarded-For` from the right, since each proxy appends its own peer and whatever lies
 /// left of the first stranger is that stranger's invention.
-pub(super) fn client(request: &Request<'_>, trusted: &Networks) -> Option<IpAddr> {
-    if request.client.is_some() {
-        return request.client.map(|client| client.to_canonical());
-    }
-    let mut client = request.peer?;
-    if trusted.contains(client) {
-        let lines = request.headers().get_all("x-forwarded-for").iter().rev();
-        let hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
-        for hop in hops.map(<[u8]>::trim_ascii).filter(|hop| !hop.is_empty()).map_while(read_hop) {
-            client = hop;
-            if !trusted.contains(hop) {
-                break;
-            }
+fn behind_proxies(request: &Request<'_>, mut client: IpAddr, trusted: &Networks) -> IpAddr {
+    let lines = request.headers().get_all("x-forwarded-for").iter().rev();
+    let hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
+    for hop in hops.map(<[u8]>::trim_ascii).filter(|hop| !hop.is_empty()).map_while(read_hop) {
+        client = hop;
+        if !trusted.contains(hop) {
+            break;
         }
     }
-    Some(client.to_canonical())
+    client
 }
 
 /// Some proxies add the port, or brackets.
@@ -63,11 +67,13 @@ fn read_hop(hop: &[u8]) -> Option<IpAddr> {
 fn dotted(address: Ipv4Addr) -> CompactString {
     let (mut text, mut length) = ([b'.'; 16], 0);
     for octet in address.octets() {
-        for place in [100, 10, 1].into_iter().filter(|&place| octet >= place || place == 1) {
-            text[length] = b'0' + octet / place % 10;
-            length += 1;
-        }
-        length += 1;
+        // A leading zero is written and then overwritten, which needs no branch.
+        text[length] = b'0' + octet / 100;
+        length += usize::from(octet >= 100);
+        text[length] = b'0' + octet / 10 % 10;
+        length += usize::from(octet >= 10);
+        text[length] = b'0' + octet % 10;
+        length += 2;
     }
     CompactString::from_utf8(&text[..length - 1]).unwrap_or_default()
 }

@@ -46,6 +46,28 @@ impl Ledger {
         if found.rule.shadow { self.shadow.push(found) } else { self.enforced.push(found) }
     }
 
+    fn take_shadows_in_memory(&mut self, limiter: &Limiter) {
+        let take = |found| Some(take_in_memory(limiter, std::slice::from_ref(found)));
+        self.shadow_decisions = self.shadows_to_charge().map(take).collect();
+        self.log_shadows();
+    }
+
+    pub(super) fn shadows(&self) -> impl Iterator<Item = (&Match, &Decision)> {
+        let decisions = self.shadow.iter().zip(&self.shadow_decisions);
+        decisions.filter_map(|(found, decision)| Some((found, decision.as_ref()?)))
+    }
+
+    fn log_shadows(&self) {
+        for (found, decision) in self.shadows() {
+            if let Some(allowance) = decision.allowance().filter(|allowance| allowance.is_refused())
+                && let Some(count) = found.rule.shadow_log.due(allowance.at)
+            {
+                let (rule, key, limit) = (found.rule.name(), found.key().id(), allowance.limit());
+                tracing::info!(rule, count, latest_key = ?key, %limit, "a shadow rule would have refused");
+            }
+        }
+    }
+
     /// A refused request costs nothing, under a shadow rule too.
     fn shadows_to_charge(&self) -> std::slice::Iter<'_, Match> {
         if self.decision.allowed { self.shadow.iter() } else { [].iter() }
@@ -86,11 +108,10 @@ impl Bill {
         limiter.require_memory()?;
         let ledger = self.ledger();
         ledger.decision = take_in_memory(limiter, &ledger.enforced);
-        let shadows = ledger
-            .shadows_to_charge()
-            .map(|found| Some(take_in_memory(limiter, std::slice::from_ref(found))));
-        ledger.shadow_decisions = shadows.collect();
-        let outcome = Outcome(self).logging_shadows();
+        if !ledger.shadow.is_empty() {
+            ledger.take_shadows_in_memory(limiter);
+        }
+        let outcome = Outcome(self);
         limiter.tell(Event::Decided(&outcome));
         Ok(outcome)
     }
@@ -114,8 +135,10 @@ impl Bill {
         }
         ledger.shadow_decisions =
             futures_util::future::join_all(deciding).await.into_iter().map(Result::ok).collect();
-        let outcome = Outcome(self);
-        Ok(if operation == Operation::Take { outcome.logging_shadows() } else { outcome })
+        if operation == Operation::Take {
+            ledger.log_shadows();
+        }
+        Ok(Outcome(self))
     }
 }
 

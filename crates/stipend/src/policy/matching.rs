@@ -192,6 +192,7 @@ impl<'a> Facts<'a> {
     }
 
     /// `None` if the request lacks a part of the key.
+    #[inline]
     pub(super) fn key(&self, rule: &Rule) -> Result<Option<(KeyKind, CompactString)>, Error> {
         if let [by] = &rule.by[..] {
             return Ok(self.key_part(by)?.map(|id| (By::kind(&rule.by), id)));
@@ -204,6 +205,7 @@ impl<'a> Facts<'a> {
         Ok(Some((KeyKind::Group, joined(&parts))))
     }
 
+    #[inline]
     fn key_part(&self, by: &By) -> Result<Option<CompactString>, Error> {
         let (request, user) = (self.request, self.request.user);
         Ok(match by {
@@ -226,6 +228,7 @@ impl<'a> Facts<'a> {
         })
     }
 
+    #[inline]
     pub(super) fn limits(&self, rule: &Rule) -> (Limits, LimitSource) {
         let default = || (rule.own_limits().clone(), LimitSource::Default);
         let Some(user) = self.request.user else { return default() };
@@ -260,6 +263,7 @@ impl<'a> Facts<'a> {
         }
     }
 
+    #[inline]
     fn calendar(&self, rule: &Rule) -> Option<Calendar> {
         let user = self.request.user;
         let start = rule.period_start.as_ref()?.fill(|name| user::field(user?, name))?;
@@ -276,6 +280,7 @@ impl<'a> Facts<'a> {
     }
 }
 
+#[inline]
 pub(super) fn bounded(id: CompactString) -> CompactString {
     if id.len() > MAX_ID { format_compact!("#{}", digest(id.as_bytes())) } else { id }
 }

@@ -18,6 +18,7 @@ use crate::{Allowance, Decision, Error};
 pub struct Outcome(pub(super) Bill);
 
 /// The match that the charge at `position` belongs to.
+#[inline]
 fn owner(matches: &[Match], mut position: usize) -> Option<&Match> {
     matches.iter().find(|found| {
         let is_owner = position < found.limits().len();
@@ -27,23 +28,13 @@ fn owner(matches: &[Match], mut position: usize) -> Option<&Match> {
 }
 
 impl Outcome {
+    #[inline]
     fn ledger(&self) -> &Ledger {
         &self.0.0
     }
 
-    pub(super) fn logging_shadows(self) -> Self {
-        for (found, decision) in self.shadows() {
-            if let Some(allowance) = decision.allowance().filter(|allowance| allowance.is_refused())
-                && let Some(count) = found.rule.shadow_log.due(allowance.at)
-            {
-                let (rule, key, limit) = (found.rule.name(), found.key().id(), allowance.limit());
-                tracing::info!(rule, count, latest_key = ?key, %limit, "a shadow rule would have refused");
-            }
-        }
-        self
-    }
-
     /// Whether the request may go ahead.
+    #[inline]
     pub fn is_allowed(&self) -> bool {
         self.ledger().decision.allowed
     }
@@ -100,8 +91,7 @@ impl Outcome {
 
     /// What each shadow rule would have decided.
     pub fn shadows(&self) -> impl Iterator<Item = (&Match, &Decision)> {
-        let decisions = self.ledger().shadow.iter().zip(&self.ledger().shadow_decisions);
-        decisions.filter_map(|(found, decision)| Some((found, decision.as_ref()?)))
+        self.ledger().shadows()
     }
 
     /// Replaces the estimate of every rule that has [`settle`](super::RuleBuilder::settle) with

@@ -25,13 +25,13 @@ pub struct Request<'a> {
     path: &'a str,
     query: &'a str,
     authority: Option<&'a str>,
-    route: Option<&'a str>,
+    pub(crate) route: Option<&'a str>,
     headers: &'a HeaderMap,
     extensions: Option<&'a Extensions>,
-    has_body: bool,
-    pub(super) peer: Option<IpAddr>,
+    pub(crate) has_body: bool,
+    pub(crate) peer: Option<IpAddr>,
     pub(super) client: Option<IpAddr>,
-    pub(super) user: Option<&'a dyn RateLimited>,
+    pub(crate) user: Option<&'a dyn RateLimited>,
     pub(super) has_unknown_token: bool,
     pub(super) cost: Option<u64>,
     pub(super) overrides: Option<&'a Overrides>,
@@ -42,13 +42,18 @@ impl<'a> Request<'a> {
     #[inline]
     pub fn new(method: &'a str, target: &'a str) -> Self {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        Self::of_parts(method, without_origin(path), query, &NO_HEADERS)
+    }
+
+    #[inline]
+    fn of_parts(method: &'a str, path: &'a str, query: &'a str, headers: &'a HeaderMap) -> Self {
         Self {
             method,
-            path: without_origin(path),
+            path,
             query,
             authority: None,
             route: None,
-            headers: &NO_HEADERS,
+            headers,
             extensions: None,
             has_body: false,
             peer: None,
@@ -63,14 +68,11 @@ impl<'a> Request<'a> {
     /// The method, target, host, headers and extensions of an HTTP request.
     #[inline]
     pub fn from_http<B>(request: &'a http::Request<B>) -> Self {
-        let uri = request.uri();
+        let (method, uri) = (request.method().as_str(), request.uri());
         Self {
-            path: uri.path(),
-            query: uri.query().unwrap_or_default(),
             authority: uri.host(),
-            headers: request.headers(),
             extensions: Some(request.extensions()),
-            ..Self::new(request.method().as_str(), "")
+            ..Self::of_parts(method, uri.path(), uri.query().unwrap_or_default(), request.headers())
         }
     }
 
@@ -216,6 +218,7 @@ impl<'a> Request<'a> {
             .chain(self.query_values("_method"))
     }
 
+    #[inline]
     pub(super) fn is_preflight(&self) -> bool {
         self.method == "OPTIONS"
             && self.headers.contains_key(ORIGIN)

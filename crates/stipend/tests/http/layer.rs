@@ -9,12 +9,13 @@ use axum::body::Body;
 use axum::extract::ConnectInfo;
 use axum::routing::{any, get};
 use axum::{Extension, Router};
+use futures_util::FutureExt;
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 use stipend::http::{Headers, RateLimit, RateLimitBuilder};
 use stipend::policy::{Outcome, RateLimited, Request, Rule};
 use stipend::{InvalidValue, Limit, Limits};
-use tower::{ServiceBuilder, ServiceExt};
+use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 
 use crate::support::Log;
 
@@ -225,4 +226,21 @@ async fn a_plain_tower_service_finds_a_shared_user_and_a_socket_address() {
             status
         );
     }
+}
+
+#[test]
+fn an_admission_allocates_its_outcome_and_the_extension_that_holds_it() {
+    let allocations = |service: &mut dyn FnMut(http::Request<Body>) -> bool| {
+        let mut request = http::Request::new(Body::empty());
+        request.extensions_mut().insert(SocketAddr::from(([192, 0, 2, 1], 443)));
+        allocation_counter::measure(|| assert!(service(request))).count_total
+    };
+    let mut bare = tower::service_fn(async |_| {
+        Response::builder().header("content-type", "text/plain").body(Body::empty())
+    });
+    let mut limited = RateLimit::per_address("100/10m").build().unwrap().layer(bare);
+    let mut call = |request| limited.call(request).now_or_never().unwrap().unwrap().status() == 200;
+    allocations(&mut call);
+    let without = allocations(&mut |request| bare.call(request).now_or_never().is_some());
+    assert_eq!(allocations(&mut call) - without, 2);
 }

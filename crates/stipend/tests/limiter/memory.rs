@@ -1,6 +1,6 @@
 //! The memory store's bounds.
 
-use stipend::{Charge, Limiter, ManualClock};
+use stipend::{Charge, Limiter, Limits, ManualClock};
 use stipend_testkit::wait_until;
 
 use crate::support::{Rig, charge, limit, remaining, seconds};
@@ -78,4 +78,11 @@ fn a_store_for_one_key_or_none_still_answers() {
         assert_eq!(rig.passed([charge("2/day"), charge("2/week strict")], 1), 1);
         assert_eq!(rig.limiter.keys_in_memory(), 1);
     }
+}
+
+#[test]
+fn a_plain_limit_is_read_without_allocating() {
+    let read =
+        || assert_eq!("10/s burst 50, 100 per 10 Minutes".parse::<Limits>().unwrap().len(), 2);
+    assert_eq!(allocation_counter::measure(read).count_total, 0);
 }

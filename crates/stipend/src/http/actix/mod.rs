@@ -80,11 +80,11 @@ where
     forward_ready!(inner);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let (passage, bill) = assess(&self.rate_limit, &request);
+        let (passage, audience, bill) = assess(&self.rate_limit, &request);
         let inner = self.inner.clone();
         Box::pin(async move {
             let decided = async { bill?.take(passage.rate_limit.limiter()).await }.await;
-            let outcome = match passage.admit(decided) {
+            let outcome = match passage.admit(decided, || audience) {
                 Ok(outcome) => outcome,
                 Err(refusal) => {
                     return Ok(request
@@ -115,7 +115,10 @@ where
     }
 }
 
-fn assess(rate_limit: &RateLimit, request: &ServiceRequest) -> (Passage, Result<Bill, Error>) {
+fn assess(
+    rate_limit: &RateLimit,
+    request: &ServiceRequest,
+) -> (Passage, Audience, Result<Bill, Error>) {
     let (uri, headers) = (request.uri(), convert::headers(request.headers()));
     let target = uri.path_and_query().map_or("/", |target| target.as_str());
     // `match_pattern` would read the path as it was sent, but the router reads it decoded.
@@ -126,13 +129,9 @@ fn assess(rate_limit: &RateLimit, request: &ServiceRequest) -> (Passage, Result<
     facts = request.peer_addr().map_or(facts, |peer| facts.with_peer(peer.ip()));
 
     let extensions = request.extensions();
-    let user = rate_limit.0.user.as_ref().and_then(|user| (user.find_in_actix)(&extensions));
-    let passage = Passage {
-        rate_limit: rate_limit.clone(),
-        audience: Audience::of(&facts),
-        outer: extensions.get().cloned(),
-    };
-    (passage, rate_limit.assess(facts, user))
+    facts.user = rate_limit.0.user.as_ref().and_then(|user| (user.find_in_actix)(&extensions));
+    let passage = Passage::new(rate_limit, &facts, extensions.get());
+    (passage, Audience::of(&facts), rate_limit.assess(&facts))
 }
 
 async fn settle<B>(passage: &Passage, outcome: &Outcome, response: &HttpResponse<B>) {

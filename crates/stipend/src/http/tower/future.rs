@@ -5,14 +5,15 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
 use futures_util::future::BoxFuture;
-use http::{Extensions, Request, Response};
+use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::ResponseBody;
 use crate::Error;
+use crate::http::Audience;
 use crate::http::rate_limit::Passage;
-use crate::policy::{Bill, Outcome};
+use crate::policy::{self, Bill, Outcome};
 
 pin_project! {
     /// The response of a [`RateLimitService`](super::RateLimitService).
@@ -61,7 +62,7 @@ where
             }
             bill => bill.and_then(|bill| bill.take_now(limiter)),
         };
-        match Step::after(&passage, decided, request.extensions_mut()) {
+        match Step::after(&passage, decided, &mut request) {
             step @ Step::Calling(_) => Self { passage, calling: Some(inner.call(request)), step },
             step => Self { passage, calling: None, step },
         }
@@ -69,13 +70,15 @@ where
 }
 
 impl<S, In, Out> Step<S, In, Out> {
+    #[inline(always)]
     fn after(
         passage: &Passage,
         decided: Result<Outcome, Error>,
-        extensions: &mut Extensions,
+        request: &mut Request<In>,
     ) -> Self {
-        passage.admit(decided).map_or_else(Self::Refused, |outcome| {
-            extensions.insert(outcome.clone());
+        let audience = || Audience::of(&policy::Request::from_http(request));
+        passage.admit(decided, audience).map_or_else(Self::Refused, |outcome| {
+            request.extensions_mut().insert(outcome.clone());
             Self::Calling(outcome)
         })
     }
@@ -103,7 +106,7 @@ where
             let decided = ready!(deciding.as_mut().poll(context));
             if let Step::Deciding(_, waiting) = mem::replace(this.step, Step::Done) {
                 let (mut inner, mut request) = *waiting;
-                *this.step = Step::after(this.passage, decided, request.extensions_mut());
+                *this.step = Step::after(this.passage, decided, &mut request);
                 if matches!(this.step, Step::Calling(_)) {
                     this.calling.set(Some(inner.call(request)));
                 }

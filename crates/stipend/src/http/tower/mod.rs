@@ -18,8 +18,8 @@ use tower_service::Service;
 pub use body::ResponseBody;
 pub use future::ResponseFuture;
 
+use super::RateLimit;
 use super::rate_limit::Passage;
-use super::{Audience, RateLimit};
 use crate::policy::Request;
 
 impl<S> Layer<S> for RateLimit {
@@ -51,32 +51,22 @@ where
     }
 
     fn call(&mut self, request: http::Request<In>) -> Self::Future {
-        let facts = facts(&request);
-        let user =
-            self.rate_limit.0.user.as_ref().and_then(|user| (user.find)(request.extensions()));
-        let bill = self.rate_limit.assess(facts, user);
-        let passage = Passage {
-            rate_limit: self.rate_limit.clone(),
-            audience: Audience::of(&facts),
-            outer: request.extensions().get().cloned(),
-        };
+        let extensions = request.extensions();
+        let mut facts = Request::from_http(&request);
+        facts.has_body = !request.body().is_end_stream();
+        facts.peer = peer(extensions);
+        facts.user = self.rate_limit.0.user.as_ref().and_then(|user| (user.find)(extensions));
+        #[cfg(feature = "axum")]
+        {
+            facts.route = extensions.get().map(axum::extract::MatchedPath::as_str);
+        }
+        let bill = self.rate_limit.assess(&facts);
+        let passage = Passage::new(&self.rate_limit, &facts, extensions.get());
         ResponseFuture::new(passage, bill, &mut self.inner, request)
     }
 }
 
 #[inline]
-fn facts<B: Body>(request: &http::Request<B>) -> Request<'_> {
-    let mut facts = Request::from_http(request);
-    if !request.body().is_end_stream() {
-        facts = facts.with_body();
-    }
-    #[cfg(feature = "axum")]
-    if let Some(route) = request.extensions().get::<axum::extract::MatchedPath>() {
-        facts = facts.with_route(route.as_str());
-    }
-    peer(request.extensions()).map_or(facts, |peer| facts.with_peer(peer))
-}
-
 fn peer(extensions: &Extensions) -> Option<IpAddr> {
     let peer = extensions.get::<SocketAddr>();
     #[cfg(feature = "axum")]
