@@ -20,8 +20,12 @@ use crate::random::random;
 use crate::{Allowance, Charge, Clock, Decision, Limit};
 use table::{Fingerprint, Table};
 
-/// A shard this small grows or is swept in a fraction of a millisecond.
-const KEYS_PER_SHARD: usize = 4096;
+/// Keys fall unevenly into smaller shards, which would then evict early.
+const MIN_KEYS_PER_SHARD: usize = 1 << 13;
+/// A shard this large still grows or is swept in a few milliseconds.
+const MAX_KEYS_PER_SHARD: usize = 1 << 16;
+/// This many locks stay in the processor's first cache.
+const USUAL_SHARDS: usize = 256;
 const MAX_SHARDS: usize = 1 << 16;
 
 /// Every shard is swept once in this many pauses.
@@ -40,7 +44,9 @@ struct Shard(Mutex<Table>);
 
 impl MemoryStore {
     pub(crate) fn new(max_keys: usize, clock: Clock) -> Arc<Self> {
-        let shards = 1 << (max_keys / KEYS_PER_SHARD / 2).clamp(1, MAX_SHARDS).ilog2();
+        let wanted =
+            USUAL_SHARDS.clamp(max_keys / MAX_KEYS_PER_SHARD, max_keys / MIN_KEYS_PER_SHARD);
+        let shards = 1 << wanted.clamp(1, MAX_SHARDS).ilog2();
         let store = Arc::new(Self {
             shards: (0..shards).map(|_| Shard(Mutex::new(Table::new(max_keys / shards)))).collect(),
             hashers: [(); 2].map(|()| PolymurHash::from_u64x2_seed(random(), random())),
