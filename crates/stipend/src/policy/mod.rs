@@ -20,6 +20,7 @@ mod bill;
 mod by;
 mod contradiction;
 pub(crate) mod fact;
+mod matcher;
 mod matching;
 mod outcome;
 pub(crate) mod overrides;
@@ -51,7 +52,7 @@ pub use user::{RateLimited, User};
 use crate::error::invalid;
 use crate::{Error, limiter};
 use address::Networks;
-use matching::Facts;
+use matcher::Matcher;
 use overrides::Overrides;
 use subject::Subject;
 
@@ -111,10 +112,10 @@ impl Policy {
         if self.free_preflight && request.is_preflight() {
             return Ok(bill);
         }
-        let facts = Facts::new(self, request);
+        let matcher = Matcher::new(self, request);
         let ledger = bill.ledger();
         for rule in &self.rules {
-            match facts.meet(rule) {
+            match matcher.meet(rule) {
                 Ok(Some(found)) => ledger.add(found),
                 Err(error) if !rule.shadow => return Err(error),
                 _ => {}

@@ -7,7 +7,7 @@ use compact_str::{CompactString, ToCompactString};
 use ipnet::IpNet;
 
 use super::by::By;
-use super::matching::{UNKNOWN_ADDRESS, bounded, joined};
+use super::matcher::{UNKNOWN_ADDRESS, bounded, joined};
 use super::{Match, Policy, address};
 use crate::error::invalid;
 use crate::key::digest;
