@@ -16,7 +16,16 @@ pub fn processor_seconds(process_id: u32) -> f64 {
 
 /// Resident memory.
 pub fn resident_bytes(process_id: u32) -> f64 {
+    memory(process_id, "VmRSS:")
+}
+
+/// The most resident memory since the process started.
+pub fn peak_resident_bytes(process_id: u32) -> f64 {
+    memory(process_id, "VmHWM:")
+}
+
+fn memory(process_id: u32, name: &str) -> f64 {
     let status =
         fs::read_to_string(format!("/proc/{process_id}/status")).expect("a running process");
-    first_number(status.split_once("VmRSS:").expect("a resident size").1) * 1024.0
+    first_number(status.split_once(name).expect("a resident size").1) * 1024.0
 }

@@ -16,6 +16,9 @@ pub struct Gate {
     pub config: Config,
     pub users: Users,
     pub limiter: Limiter,
+    /// For callers who come in person. A gRPC status is a 200, which a proxy that only asks about
+    /// a request would take for a yes.
+    pub direct_responder: Responder,
     /// History and overrides. `None` where nobody could read the one or set the other.
     support: Option<Arc<Support>>,
 }
@@ -25,14 +28,24 @@ impl Gate {
     pub fn new(config: Config, limiter: Limiter, previous: Option<&Self>) -> Arc<Self> {
         let users = Users::new(&config, previous.map(|gate| &gate.users));
         let support = previous.and_then(|gate| gate.support.clone());
-        Arc::new(Self { config, users, limiter, support })
+        Self::assemble(config, users, limiter, support)
     }
 
     /// A server's first gate.
     pub fn with_support(config: Config, limiter: Limiter, support: &Arc<Support>) -> Arc<Self> {
         let users = Users::new(&config, None);
         let support = (config.admin.is_some() || limiter.is_shared()).then(|| support.clone());
-        Arc::new(Self { config, users, limiter, support })
+        Self::assemble(config, users, limiter, support)
+    }
+
+    fn assemble(
+        config: Config,
+        users: Users,
+        limiter: Limiter,
+        support: Option<Arc<Support>>,
+    ) -> Arc<Self> {
+        let direct_responder = config.responder.clone().with_grpc();
+        Arc::new(Self { config, users, limiter, direct_responder, support })
     }
 
     pub fn now(&self) -> Timestamp {

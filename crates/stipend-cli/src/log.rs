@@ -2,7 +2,9 @@
 
 use std::io::IsTerminal;
 use std::str::FromStr;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
@@ -58,5 +60,25 @@ impl Log {
                 None => tracing::info!("{}", line.trim()),
             }),
         }
+    }
+}
+
+/// Keeps a line that every request could cause from filling the log.
+pub struct Seldom(Mutex<Option<Instant>>);
+
+impl Seldom {
+    const PAUSE: Duration = Duration::from_secs(10);
+
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn is_due(&self) -> bool {
+        let mut last = self.0.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() >= Self::PAUSE);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
     }
 }

@@ -57,6 +57,11 @@ use mistake::Mistake;
 use value::{Choice, List, Parsed, Span, Text};
 
 const MAX_RULES: usize = 10_000;
+const MAX_CONNECTIONS: usize = 50_000;
+const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Above the 60 seconds for which load balancers commonly reuse an idle connection.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// A valid configuration.
 pub struct Config {
@@ -64,6 +69,8 @@ pub struct Config {
     pub tls: Option<Tls>,
     pub upstream: Option<UpstreamUrl>,
     pub upstream_timeout: Duration,
+    pub client_timeout: Duration,
+    pub max_connections: usize,
     pub policy: Arc<Policy>,
     pub forward_auth: Option<ForwardAuth>,
     pub api: Option<ApiConfig>,
@@ -121,6 +128,11 @@ struct File {
     upstream_ca: Option<Text>,
     /// How long the response's headers may take. The default is `60s`.
     upstream_timeout: Option<Parsed<Span>>,
+    /// How long a client may stay idle, take over a request's head, or read nothing of a response.
+    /// The default is `75s`.
+    client_timeout: Option<Parsed<Span>>,
+    /// Clients' connections on all listeners. The default is 50000.
+    max_connections: Option<usize>,
     /// Judge the requests that this proxy describes. It needs `trusted_proxies`.
     forward_auth: Option<Choice<ForwardAuth>>,
     /// The decision API.
@@ -154,16 +166,16 @@ struct File {
 impl File {
     fn into_config(self, values: &toml::Table) -> Result<Config, Mistake> {
         let policy = self.policy()?;
-        let upstream_timeout =
-            self.upstream_timeout.map_or(Duration::from_secs(60), |span| span.0.0);
-        if upstream_timeout.is_zero() {
-            return Err(Mistake::at("upstream_timeout", "a time-out must be above 0, as in `60s`"));
+        if self.max_connections == Some(0) {
+            return Err(Mistake::at("max_connections", "it must be 1 or more, as in `50_000`"));
         }
         let mut config = Config {
             listen: Listen::or_loopback(self.listen, 8080),
             tls: tls::load("tls", self.tls)?,
             upstream: tls::verified(self.upstream.map(|upstream| upstream.0), self.upstream_ca)?,
-            upstream_timeout,
+            upstream_timeout: timeout("upstream_timeout", self.upstream_timeout, UPSTREAM_TIMEOUT)?,
+            client_timeout: timeout("client_timeout", self.client_timeout, CLIENT_TIMEOUT)?,
+            max_connections: self.max_connections.unwrap_or(MAX_CONNECTIONS),
             forward_auth: self.forward_auth.map(|proxy| proxy.0),
             api: self.api.map(api::Section::into_config).transpose()?,
             envoy: self.envoy.map(proxies::EnvoySection::into_config).transpose()?,
@@ -215,6 +227,13 @@ impl File {
             policy = policy.rule(rule.map_err(|mistake| mistake.within(&format!("rule.{index}")))?);
         }
         Ok(policy.build()?)
+    }
+}
+
+fn timeout(key: &str, span: Option<Parsed<Span>>, default: Duration) -> Result<Duration, Mistake> {
+    match span.map_or(default, |span| span.0.0) {
+        Duration::ZERO => Err(Mistake::at(key, "a time-out must be above 0, as in `60s`")),
+        timeout => Ok(timeout),
     }
 }
 

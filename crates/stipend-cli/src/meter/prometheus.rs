@@ -58,6 +58,12 @@ pub fn exposition(meter: &Meter, server: &Server) -> String {
         ("store_errors", "Round trips to the store that failed", meter.store_errors()),
         ("store_outages", "Times that the store went down", meter.store_outages.load(Relaxed)),
         ("history_dropped", "Refusals left out of the history", support.history.dropped()),
+        ("connections_shed", "Connections closed for lack of room", server.connections.shed()),
+        (
+            "upstream_errors",
+            "Admitted requests that the upstream did not answer",
+            server.pool.failures(),
+        ),
     ] {
         registry.register(name, help, ConstCounter::new(count));
     }
@@ -67,6 +73,12 @@ pub fn exposition(meter: &Meter, server: &Server) -> String {
         ("keys", "Allowances held in this process's memory", gate.limiter.keys_in_memory()),
         ("overrides", "Overrides in force", support.overrides.count()),
         ("config_valid", "1 unless the last reload failed", is_loaded.into()),
+        ("connections", "Clients' open connections", server.descriptors.clients()),
+        (
+            "max_connections",
+            "The most that there is room for",
+            server.descriptors.most_clients(gate.config.max_connections),
+        ),
     ] {
         registry.register(name, help, ConstGauge::new(value as i64));
     }

@@ -1,4 +1,4 @@
-//! What changes in a message's head on its way through, and which heads do not get through.
+//! What changes in a message's head on its way through.
 
 use std::net::IpAddr;
 
@@ -7,14 +7,10 @@ use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE,
 };
 use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
-};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, Version};
 use hyper::body::{Body, Incoming};
 
-use super::Problem;
 use crate::config::UpstreamUrl;
-use crate::serve::listener::MAX_HEAD_BYTES;
 use crate::serve::listener::OverTls;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -26,47 +22,6 @@ pub(super) struct Hop {
     pub(super) peer: IpAddr,
     pub(super) is_trusted: bool,
     pub(super) is_websocket: bool,
-}
-
-/// Why a request that hyper accepted cannot be passed on. It is asked before anything is charged.
-pub fn objection(request: &Request<Incoming>) -> Option<Problem> {
-    let malformed = |message| Some((StatusCode::BAD_REQUEST, message));
-    let (headers, uri) = (request.headers(), request.uri());
-    // hyper checks the size only between reads, so a head that arrives at once can be larger.
-    if headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>()
-        > MAX_HEAD_BYTES
-    {
-        return Some((
-            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            "The request's headers are too large.",
-        ));
-    }
-    if request.method() == Method::CONNECT {
-        return Some((StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not supported."));
-    }
-    if !uri.path().starts_with('/') && (uri.path() != "*" || request.method() != Method::OPTIONS) {
-        return malformed("The path must start with a slash.");
-    }
-    let is_valid = |host: &[u8]| !host.contains(&b'@') && Authority::try_from(host).is_ok();
-    let mut hosts = headers.get_all(HOST).iter();
-    let host_is_sound = match (hosts.next(), hosts.next(), uri.authority()) {
-        (_, Some(_), _) => false,
-        (_, None, Some(authority)) => is_valid(authority.as_str().as_bytes()),
-        (Some(host), None, None) => is_valid(host.as_bytes()),
-        (None, None, None) => request.version() == Version::HTTP_10,
-    };
-    if !host_is_sound {
-        return malformed("The request must name one valid host.");
-    }
-    if headers.contains_key(TRANSFER_ENCODING) {
-        let mut codings = items(headers, &TRANSFER_ENCODING);
-        if !codings.next().is_some_and(|coding| coding.eq_ignore_ascii_case(b"chunked"))
-            || codings.next().is_some()
-        {
-            return malformed("The only transfer coding is chunked.");
-        }
-    }
-    None
 }
 
 /// Only WebSocket: a tunnel to HTTP/2 would carry any number of requests for the price of one.
@@ -85,8 +40,7 @@ pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstre
             .cloned()
             .or_else(|| upstream.authority.as_str().parse().ok()),
     };
-    let has_unknown_length =
-        !request.body().is_end_stream() && request.body().size_hint().exact().is_none();
+    let length = request.body().size_hint().exact();
     let came_as_http2 = request.version() == Version::HTTP_2;
     let scheme = if request.extensions().get::<OverTls>().is_some() { "https" } else { "http" };
     let headers = request.headers_mut();
@@ -94,8 +48,12 @@ pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstre
 
     // hyper answers `Expect` itself, when the body is first read.
     remove_hop_by_hop(headers, |name| {
-        name == EXPECT || (!hop.is_trusted && describes_origin(name))
+        name == EXPECT || passes_for_framing(name) || (!hop.is_trusted && describes_origin(name))
     });
+    // HTTP/2 lets a length be repeated or empty. The upstream gets the one that is enforced.
+    if came_as_http2 && headers.remove(CONTENT_LENGTH).is_some() {
+        length.and_then(|length| headers.insert(CONTENT_LENGTH, length.into()));
+    }
     add_forwarding(headers, hop.peer, scheme, host.as_ref());
     if hop.is_websocket {
         add_websocket(headers);
@@ -119,7 +77,7 @@ pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstre
     *request.version_mut() = Version::HTTP_11;
     let headers = request.headers_mut();
     host.and_then(|host| headers.insert(HOST, host));
-    if has_unknown_length {
+    if length.is_none() {
         headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
     // HTTP/2 may send each cookie as a field of its own, and HTTP/1.1 may not.
@@ -128,7 +86,7 @@ pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstre
     }
 }
 
-pub(super) fn rewrite_response(response: &mut Response<Incoming>, is_websocket: bool) {
+pub(super) fn rewrite_response<B>(response: &mut Response<B>, is_websocket: bool) {
     // hyper answers in the client's version, and would otherwise copy an upstream's HTTP/1.0.
     *response.version_mut() = Version::HTTP_11;
     let is_chunked = response.headers().contains_key(TRANSFER_ENCODING);
@@ -165,6 +123,11 @@ fn remove_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool
     for name in unwanted {
         headers.remove(name);
     }
+}
+
+/// CGI-style servers read `_` as `-`, and would then disagree about where the body ends.
+fn passes_for_framing(name: &HeaderName) -> bool {
+    matches!(name.as_str(), "content_length" | "transfer_encoding")
 }
 
 /// Headers by which a proxy tells an application about the request that it received. An
@@ -219,7 +182,7 @@ fn joined(
     HeaderValue::from_bytes(&lines.join(separator.as_bytes())).ok()
 }
 
-fn items<'h>(
+pub(super) fn items<'h>(
     headers: &'h HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'h [u8]> + use<'h> {

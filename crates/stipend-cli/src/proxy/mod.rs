@@ -1,22 +1,25 @@
 //! The reverse proxy: passes an admitted request to the upstream, and its response back.
 
+mod dial;
+mod download;
 mod head;
+mod multiplexed;
+mod objection;
 mod pool;
+mod tunnel;
 mod upload;
 
 use std::net::IpAddr;
 use std::pin::pin;
-use std::time::Duration;
 
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
-use hyper::upgrade::{self, OnUpgrade};
-use hyper_util::rt::TokioIo;
+use hyper::upgrade;
 use stipend::policy::Outcome;
-use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::{Instant, timeout_at};
 
-pub use head::objection;
+pub use download::Download;
+pub use objection::objection;
 pub use pool::Pool;
 
 use crate::config::UpstreamUrl;
@@ -35,8 +38,7 @@ const BROKEN_BODY: Problem =
     (StatusCode::BAD_REQUEST, "The request's body is malformed or incomplete.");
 const STALLED_BODY: Problem =
     (StatusCode::REQUEST_TIMEOUT, "The request's body did not arrive in time.");
-
-const CLOSING_GRACE: Duration = Duration::from_secs(2);
+const NO_ROOM: Problem = (StatusCode::SERVICE_UNAVAILABLE, "Too many requests are in flight.");
 
 pub async fn pass_on(
     server: &Server,
@@ -45,7 +47,7 @@ pub async fn pass_on(
     mut request: Request<Incoming>,
     peer: IpAddr,
     outcome: &Outcome,
-) -> Result<Response<Incoming>, Problem> {
+) -> Result<Response<Download>, Problem> {
     let client_side =
         (head::wants_websocket(&request) && !upstream.is_http2).then(|| upgrade::on(&mut request));
     let hop = head::Hop {
@@ -65,7 +67,8 @@ pub async fn pass_on(
             Ok(Ok(response)) => break response,
             Ok(Err(_)) if progress.now().is_broken => return Err(BROKEN_BODY),
             Ok(Err(cause)) => {
-                return Err(server.pool.note_failure(upstream, &cause.to_string(), UNREACHABLE));
+                let problem = if cause.is::<dial::NoRoom>() { NO_ROOM } else { UNREACHABLE };
+                return Err(server.pool.note_failure(upstream, &cause.to_string(), problem));
             }
             Err(_) => match progress.now().last_moved.filter(|&moved| moved > waiting_since) {
                 Some(moved) => waiting_since = moved,
@@ -78,23 +81,9 @@ pub async fn pass_on(
     let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if is_switching {
         let client_side = client_side.ok_or(UNREACHABLE)?;
-        server.shutdown.spawn(tunnel(client_side, upgrade::on(&mut response), outcome.clone()));
+        let (upstream_side, patience) = (upgrade::on(&mut response), gate.config.client_timeout);
+        server.shutdown.spawn(tunnel::run(client_side, upstream_side, patience, outcome.clone()));
     }
     head::rewrite_response(&mut response, is_switching);
     Ok(response)
-}
-
-/// A WebSocket costs one request, and holds its concurrent slots for as long as it is open.
-async fn tunnel(client: OnUpgrade, upstream: OnUpgrade, _holding: Outcome) {
-    let Ok((client, upstream)) = tokio::try_join!(client, upstream) else { return };
-    let (from_client, to_client) = tokio::io::split(TokioIo::new(client));
-    let (from_upstream, to_upstream) = tokio::io::split(TokioIo::new(upstream));
-    let carry = async |mut from, mut to: WriteHalf<_>| {
-        let _ = tokio::io::copy::<ReadHalf<_>, _>(&mut from, &mut to).await;
-        let _ = to.shutdown().await;
-    };
-    let (up, down) = (pin!(carry(from_client, to_upstream)), pin!(carry(from_upstream, to_client)));
-    // A side that ignores the other's end must not keep the tunnel, and its slots, for good.
-    let (_, still_open) = futures_util::future::select(up, down).await.into_inner();
-    let _ = tokio::time::timeout(CLOSING_GRACE, still_open).await;
 }

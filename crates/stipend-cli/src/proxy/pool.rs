@@ -2,23 +2,24 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use http::{Method, Request, Response};
-use hyper::body::{Body, Incoming};
-use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper::body::Body;
+use hyper::client::conn::http1;
 use parking_lot::Mutex;
 use stipend::BoxError;
-use tokio::net::TcpStream;
-use tokio::time::Instant;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
-use tokio_util::either::Either;
 
 use super::Problem;
+use super::dial::dial;
+use super::download::Download;
+use super::multiplexed::Multiplexed;
 use super::upload::Upload;
 use crate::config::UpstreamUrl;
+use crate::log::Seldom;
+use crate::serve::conversation::MAX_HEAD_BYTES;
+use crate::serve::descriptors::Descriptors;
 
 const MAX_IDLE: usize = 1024;
 
@@ -26,15 +27,13 @@ const MAX_IDLE: usize = 1024;
 /// seldom crosses their close on the wire.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
-const FAILURE_LOG_PAUSE: Duration = Duration::from_secs(10);
-
 /// It outlives reloads. A connection remembers its upstream, and is dropped when that changes.
-#[derive(Default)]
 pub struct Pool {
+    descriptors: Arc<Descriptors>,
     /// The most recently used is last.
     idle: Mutex<VecDeque<(Connection, Instant)>>,
-    multiplexed: tokio::sync::Mutex<Option<(UpstreamUrl, http2::SendRequest<Upload>)>>,
-    last_logged: Mutex<Option<Instant>>,
+    multiplexed: Multiplexed,
+    failures: AtomicU64,
 }
 
 struct Connection {
@@ -43,13 +42,18 @@ struct Connection {
 }
 
 impl Pool {
+    pub fn new(descriptors: Arc<Descriptors>) -> Arc<Self> {
+        let (idle, multiplexed, failures) = Default::default();
+        Arc::new(Self { descriptors, idle, multiplexed, failures })
+    }
+
     pub(super) async fn send(
         self: &Arc<Self>,
         upstream: &UpstreamUrl,
         mut request: Request<Upload>,
-    ) -> Result<Response<Incoming>, BoxError> {
+    ) -> Result<Response<Download>, BoxError> {
         if upstream.is_http2 {
-            return Box::pin(self.send_multiplexed(upstream, request)).await;
+            return Box::pin(self.multiplexed.send(upstream, &self.descriptors, request)).await;
         }
         if let Some(mut connection) = self.check_out(upstream) {
             // The upstream may have just closed this connection. Only a request that was never
@@ -58,7 +62,7 @@ impl Pool {
             match connection.sender.try_send_request(request).await {
                 Ok(response) => {
                     self.check_in(connection);
-                    return Ok(response);
+                    return Ok(response.map(|body| Download::new(body, None)));
                 }
                 Err(mut failure) => match failure.take_message().or(spare) {
                     Some(again) => request = again,
@@ -73,36 +77,18 @@ impl Pool {
         self: &Arc<Self>,
         upstream: &UpstreamUrl,
         request: Request<Upload>,
-    ) -> Result<Response<Incoming>, BoxError> {
-        let (mut sender, driver) = http1::handshake(connect(upstream).await?).await?;
+    ) -> Result<Response<Download>, BoxError> {
+        let stream = dial(upstream, &self.descriptors).await?;
+        let (mut sender, driver) =
+            http1::Builder::new().max_buf_size(MAX_HEAD_BYTES).handshake(stream).await?;
         tokio::spawn(driver.with_upgrades());
         let response = sender.send_request(request).await?;
         self.check_in(Connection { upstream: upstream.clone(), sender });
-        Ok(response)
-    }
-
-    async fn send_multiplexed(
-        &self,
-        upstream: &UpstreamUrl,
-        request: Request<Upload>,
-    ) -> Result<Response<Incoming>, BoxError> {
-        let mut shared = self.multiplexed.lock().await;
-        let mut sender = match &*shared {
-            Some((url, sender)) if url == upstream && !sender.is_closed() => sender.clone(),
-            _ => {
-                let (sender, driver) =
-                    http2::handshake(TokioExecutor::new(), connect(upstream).await?).await?;
-                tokio::spawn(driver);
-                shared.insert((upstream.clone(), sender)).1.clone()
-            }
-        };
-        drop(shared);
-        Ok(sender.send_request(request).await?)
+        Ok(response.map(|body| Download::new(body, None)))
     }
 
     fn check_out(&self, upstream: &UpstreamUrl) -> Option<Connection> {
-        let (mut idle, now) = (self.idle.lock(), Instant::now());
-        while idle.pop_front_if(|(_, since)| now - *since > IDLE_TIMEOUT).is_some() {}
+        let mut idle = self.idle.lock();
         let mut newest_first =
             std::iter::from_fn(|| idle.pop_back()).map(|(connection, _)| connection);
         newest_first
@@ -129,33 +115,31 @@ impl Pool {
         }
     }
 
-    /// Logs a failure, unless one was logged a moment ago.
+    pub fn close_idle(&self) {
+        let mut idle = self.idle.lock();
+        while idle.pop_front_if(|(_, since)| since.elapsed() > IDLE_TIMEOUT).is_some() {}
+        self.multiplexed.close_idle();
+    }
+
+    /// Requests that got no response from the upstream.
+    pub fn failures(&self) -> u64 {
+        self.failures.load(Relaxed)
+    }
+
+    /// Counts a failure and logs it, unless one was logged a moment ago.
     pub(super) fn note_failure(
         &self,
         upstream: &UpstreamUrl,
         cause: &str,
         problem: Problem,
     ) -> Problem {
-        let mut last_logged = self.last_logged.lock();
-        if last_logged.is_none_or(|last| last.elapsed() >= FAILURE_LOG_PAUSE) {
-            *last_logged = Some(Instant::now());
+        static LINES: Seldom = Seldom::new();
+        self.failures.fetch_add(1, Relaxed);
+        if LINES.is_due() {
             tracing::error!(%upstream, cause, status = problem.0.as_u16(), "a request to the upstream failed");
         }
         problem
     }
-}
-
-type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
-
-async fn connect(upstream: &UpstreamUrl) -> Result<TokioIo<Stream>, BoxError> {
-    let (host, port) = upstream.socket();
-    let stream = TcpStream::connect((host, port)).await?;
-    stream.set_nodelay(true)?;
-    let Some(verifier) = upstream.verifier.clone() else {
-        return Ok(TokioIo::new(Either::Left(stream)));
-    };
-    let stream = TlsConnector::from(verifier).connect(host.to_owned().try_into()?, stream).await?;
-    Ok(TokioIo::new(Either::Right(Box::new(stream))))
 }
 
 fn copy_if_safe(request: &Request<Upload>) -> Option<Request<Upload>> {

@@ -19,7 +19,7 @@ pub(super) async fn answer(
     server: Arc<Server>,
     request: http::Request<Incoming>,
     peer: IpAddr,
-) -> Response<ResponseBody<Incoming>> {
+) -> Response<ResponseBody<proxy::Download>> {
     let gate = server.gate();
     if gate.config.usage_path.as_ref().is_some_and(|path| path.0 == request.uri().path()) {
         let facts = Request::from_http(&request).with_peer(peer);
@@ -30,7 +30,7 @@ pub(super) async fn answer(
             .await
             .map(Into::into);
     }
-    let responder = gate.responder();
+    let responder = &gate.direct_responder;
     let facts = Request::from_http(&request).with_peer(peer);
     let facts = if request.body().is_end_stream() { facts } else { facts.with_body() };
     let audience = Audience::of(&facts);

@@ -1,41 +1,30 @@
-//! Accepts connections, and speaks HTTP/1.1 and HTTP/2 on them, with or without TLS.
+//! Accepts connections, as far as there is room for them.
 
-use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use http::{Request, Response};
 use hyper::body::{Body, Incoming};
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto;
 use stipend::BoxError;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio_rustls::TlsAcceptor;
 
 use super::Server;
+use super::census::Census;
 use super::certificate::Certificate;
+use super::conversation::Conversation;
+use super::descriptors::Socket;
 use crate::failure::Failure;
+use crate::log::Seldom;
 use crate::tls::Tls;
 
-const MAX_CONNECTIONS: usize = 50_000;
-pub const MAX_HEAD_BYTES: usize = 64 << 10;
-const MAX_STREAMS: u32 = 256;
 const BACKLOG: u32 = 4096;
 
-/// For a request's head to arrive, and for an idle connection. It is above the 60 seconds for
-/// which load balancers commonly reuse one.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
-
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Each listener may have this many connections however full the others are, so that health checks
+/// and metrics are answered.
+const ASSURED: usize = 8;
 
 /// In a request's extensions, if it came over TLS.
 #[derive(Clone, Copy)]
@@ -45,11 +34,12 @@ pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     certificate: Option<Certificate>,
+    own: Census,
 }
 
 /// Answers one request from a peer.
 pub trait Handler: Clone + Send + Sync + 'static {
-    type Body: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static;
+    type Body: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static;
     type Future: Future<Output = Response<Self::Body>> + Send + 'static;
 
     fn answer(&self, server: Arc<Server>, request: Request<Incoming>, peer: IpAddr)
@@ -60,7 +50,7 @@ impl<F, Answer, B> Handler for F
 where
     F: Fn(Arc<Server>, Request<Incoming>, IpAddr) -> Answer + Clone + Send + Sync + 'static,
     Answer: Future<Output = Response<B>> + Send + 'static,
-    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
 {
     type Body = B;
     type Future = Answer;
@@ -76,9 +66,12 @@ impl Listener {
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
+            // Accepted sockets inherit this. Nothing else finds a WebSocket's client gone.
+            socket.set_keepalive(true)?;
             socket.bind(address)?;
             let socket = socket.listen(BACKLOG)?;
-            std::io::Result::Ok(Self { address: socket.local_addr()?, socket, certificate: None })
+            let address = socket.local_addr()?;
+            std::io::Result::Ok(Self { socket, address, certificate: None, own: Census::default() })
         };
         bind().map_err(|error| {
             Failure::Running(format!("cannot listen on {address} (`{key}`): {error}"))
@@ -109,100 +102,63 @@ impl Listener {
     }
 
     async fn accept_all(&self, server: &Arc<Server>, handler: impl Handler) {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let mut is_failing = false;
+        static FAILURES: Seldom = Seldom::new();
         loop {
             match self.socket.accept().await {
                 Ok((stream, peer)) => {
-                    is_failing = false;
-                    // Past the limit, the connection is closed at once.
-                    if let Ok(place) = room.clone().try_acquire_owned() {
-                        let _ = stream.set_nodelay(true);
-                        let talk = Conversation {
-                            server: server.clone(),
-                            handler: handler.clone(),
-                            peer: peer.ip().to_canonical(),
-                            _place: place,
-                        };
-                        match self.certificate.as_ref().map(Certificate::acceptor) {
-                            Some(tls) => server.shutdown.spawn(talk.over_tls(tls, stream)),
-                            None => server.shutdown.spawn(talk.over(stream, None)),
-                        }
+                    if self.find_room(server).await {
+                        self.converse(server, handler.clone(), stream, peer);
                     }
                 }
                 Err(error) => {
-                    if !std::mem::replace(&mut is_failing, true) {
+                    if FAILURES.is_due() {
                         tracing::error!(%error, "cannot accept connections on {}", self.address);
                     }
-                    // Usually no file descriptor is left, and only time frees one.
+                    // Usually the system has no file descriptor left, and only time frees one.
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             }
         }
     }
-}
 
-struct Conversation<H> {
-    server: Arc<Server>,
-    handler: H,
-    peer: IpAddr,
-    _place: OwnedSemaphorePermit,
-}
-
-impl<H: Handler> Conversation<H> {
-    async fn over_tls(self, tls: TlsAcceptor, stream: TcpStream) {
-        let handshake = tokio::select! {
-            handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)) => handshake,
-            () = self.server.shutdown.begun() => return,
-        };
-        if let Ok(Ok(stream)) = handshake {
-            self.over(stream, Some(OverTls)).await;
+    async fn find_room(&self, server: &Server) -> bool {
+        static WARNINGS: Seldom = Seldom::new();
+        let wanted = server.gate().config.max_connections;
+        if server.descriptors.has_room_for_client(wanted) || self.own.count() < ASSURED.min(wanted)
+        {
+            return true;
         }
+        if WARNINGS.is_due() {
+            let open = server.descriptors.clients();
+            let limit = if open < wanted { "the limit of open files" } else { "`max_connections`" };
+            tracing::warn!(
+                open,
+                "connections have reached {limit}; idle ones are closed, or else new ones"
+            );
+        }
+        let has_room = server.connections.make_room(Instant::now());
+        // The connection that gives way closes in its own task.
+        tokio::task::yield_now().await;
+        has_room
     }
 
-    async fn over(
-        self,
-        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        tls: Option<OverTls>,
+    fn converse(
+        &self,
+        server: &Arc<Server>,
+        handler: impl Handler,
+        stream: TcpStream,
+        peer: SocketAddr,
     ) {
-        let Self { server, handler, peer, .. } = &self;
-        let mut protocols = auto::Builder::new(TokioExecutor::new());
-        protocols
-            .http1()
-            .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES);
-        protocols
-            .http2()
-            .timer(TokioTimer::new())
-            .keep_alive_interval(IDLE_TIMEOUT)
-            .max_concurrent_streams(MAX_STREAMS)
-            .max_header_list_size(MAX_HEAD_BYTES as u32);
-
-        let was_used = AtomicBool::new(false);
-        let service = service_fn(|mut request: Request<Incoming>| {
-            tls.and_then(|mark| request.extensions_mut().insert(mark));
-            was_used.store(true, Relaxed);
-            handler.answer(server.clone(), request, *peer).map(Ok::<_, Infallible>)
-        });
-        // hyper's own time-out covers neither an idle HTTP/2 connection nor one that has sent nothing.
-        let idle = async {
-            loop {
-                tokio::time::sleep(IDLE_TIMEOUT).await;
-                if !was_used.swap(false, Relaxed) {
-                    break;
-                }
-            }
+        let socket = Socket::new(stream, vec![server.descriptors.for_client(), self.own.join()]);
+        let talk = Conversation {
+            server: server.clone(),
+            handler,
+            peer: peer.ip().to_canonical(),
+            activity: server.connections.add(Instant::now()),
         };
-        let mut connection =
-            pin!(protocols.serve_connection_with_upgrades(TokioIo::new(stream), service));
-        tokio::select! {
-            biased;
-            _ = &mut connection => return,
-            () = idle => {}
-            () = server.shutdown.begun() => {}
+        match self.certificate.as_ref().map(Certificate::acceptor) {
+            Some(tls) => server.shutdown.spawn(talk.over_tls(tls, socket)),
+            None => server.shutdown.spawn(talk.over(socket, None)),
         }
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
     }
 }

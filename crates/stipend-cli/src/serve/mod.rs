@@ -1,6 +1,13 @@
 //! The running server: its listeners, its reloads and its end.
 
+mod activity;
+#[cfg(test)]
+mod allocations;
+pub mod census;
 mod certificate;
+mod connections;
+pub mod conversation;
+pub mod descriptors;
 mod front;
 pub mod listener;
 mod reload;
@@ -11,6 +18,7 @@ mod usage;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -26,12 +34,18 @@ use crate::meter::Meter;
 use crate::proxy::Pool;
 use crate::support::Support;
 use crate::{connect, report};
+use connections::Connections;
+use descriptors::Descriptors;
 use listener::Listener;
 use signals::Signals;
+
+const SWEEP_PAUSE: Duration = Duration::from_millis(500);
 
 /// What all listeners share.
 pub struct Server {
     gate: ArcSwap<Gate>,
+    pub descriptors: Arc<Descriptors>,
+    pub connections: Connections,
     pub pool: Arc<Pool>,
     pub shutdown: Shutdown,
     pub support: Arc<Support>,
@@ -39,6 +53,19 @@ pub struct Server {
 }
 
 impl Server {
+    fn new(gate: Arc<Gate>, support: Arc<Support>, descriptors: Descriptors) -> Arc<Self> {
+        let descriptors = Arc::new(descriptors);
+        Arc::new(Self {
+            gate: gate.into(),
+            pool: Pool::new(descriptors.clone()),
+            descriptors,
+            connections: Connections::default(),
+            shutdown: Shutdown::default(),
+            support,
+            last_reload: None.into(),
+        })
+    }
+
     /// The configuration in force. A request keeps one to its end, whatever is reloaded meanwhile.
     pub fn gate(&self) -> Arc<Gate> {
         self.gate.load_full()
@@ -47,12 +74,29 @@ impl Server {
     pub fn last_reload(&self) -> Option<Reload> {
         self.last_reload.lock().clone()
     }
+
+    /// Closes connections that have been idle too long and, in the drain, all that are done.
+    async fn sweep(self: Arc<Self>) {
+        loop {
+            let is_draining = self.shutdown.has_begun();
+            if is_draining {
+                self.connections.finish_all();
+            }
+            tokio::select! {
+                () = tokio::time::sleep(SWEEP_PAUSE) => {}
+                () = self.shutdown.begun(), if !is_draining => {}
+            }
+            self.connections.sweep(Instant::now(), self.gate().config.client_timeout);
+            self.pool.close_idle();
+        }
+    }
 }
 
 pub async fn run(origin: Origin) -> Result<(), Failure> {
     let text = origin.read()?;
     let config = origin.parse(&text)?;
     config.log.start();
+    let descriptors = Descriptors::claim()?;
     let (mut signals, hangups) = Signals::listen()?;
     let (mut limiter, meter) = (config.store.builder(), Arc::<Meter>::default());
     if config.admin.is_some() {
@@ -63,13 +107,8 @@ pub async fn run(origin: Origin) -> Result<(), Failure> {
     let support = Support::new(&limiter, config.history);
     let gate = Gate::with_support(config, limiter, &support);
     connect::all(&gate).await.into_iter().try_for_each(connect::Contact::accept)?;
-    let server = Arc::new(Server {
-        gate: gate.clone().into(),
-        pool: Arc::default(),
-        shutdown: Shutdown::default(),
-        support,
-        last_reload: None.into(),
-    });
+    let server = Server::new(gate.clone(), support, descriptors);
+    tokio::spawn(server.clone().sweep());
     server.support.start(&server.shutdown).await;
 
     let front =

@@ -23,10 +23,13 @@ impl Shutdown {
         self.tasks.spawn(task);
     }
 
-    /// Resolves when the drain begins. Each caller gets a token of its own, so that connections
-    /// do not contend for one lock.
+    /// Resolves when the drain begins.
     pub fn begun(&self) -> impl Future<Output = ()> + use<> {
-        self.begun.child_token().cancelled_owned()
+        self.begun.clone().cancelled_owned()
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.begun.is_cancelled()
     }
 
     pub(super) async fn drain(&self, impatience: impl Future<Output = ()>) {

@@ -2,8 +2,10 @@
 
 mod admin;
 mod commands;
+mod connections;
 mod database_init;
 mod database_users;
+mod framing;
 mod identity;
 mod jwt;
 mod manual;

@@ -187,6 +187,26 @@ fn http2_clients_reach_either_kind_of_upstream() {
 }
 
 #[test]
+fn a_grpc_call_is_refused_with_a_status_but_never_through_forward_auth() {
+    let call = |settings: &str| {
+        let server = Stipend::start(&format!("{settings}\nrule.limit = '1/h'"));
+        let call = (server.call("POST", "/shop.Orders/Get"))
+            .header("Content-Type", "application/grpc+proto")
+            .header("X-Forwarded-Method", "POST")
+            .header("X-Forwarded-Uri", "/shop.Orders/Get");
+        assert_eq!(call.send().header("grpc-status"), None);
+        call.send()
+    };
+    let direct = call("");
+    assert_eq!(
+        (direct.status, direct.header("grpc-status"), direct.quota()),
+        (200, Some("8"), (1, 0))
+    );
+    assert!(direct.number("grpc-retry-pushback-ms") > 3_000_000);
+    assert_eq!(call("forward_auth = 'caddy'\ntrusted_proxies = '127.0.0.1'").status, 429);
+}
+
+#[test]
 fn a_dead_upstream_is_502_and_a_slow_one_504() {
     let dead = Stipend::start(&format!("upstream = 'http://127.0.0.1:{}'\n{ROOMY}", free_port()));
     let reply = dead.get("/").send();
@@ -264,22 +284,6 @@ fn a_malformed_request_gets_400_and_charges_nothing() {
     }
     assert_eq!(server.call("CONNECT", "api.test:443").status(), 405);
     assert_eq!((upstream.seen().len(), server.get("/").send().quota()), (0, (100, 99)));
-}
-
-#[test]
-fn a_length_beside_a_transfer_coding_never_makes_two_requests() {
-    let (upstream, server) = pair();
-    let hidden = "GET /hidden HTTP/1.1\r\nHost: a\r\n\r\n";
-    let mut stream = connect(server.port);
-    let head = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\nTransfer-Encoding: chunked";
-    write!(stream.get_mut(), "{head}\r\n\r\n{:x}\r\n{hidden}\r\n0\r\n\r\n", hidden.len()).unwrap();
-    let mut reply = read_head(&mut stream);
-    reply.read_body(&mut stream);
-    let seen = upstream.seen();
-    assert_eq!(
-        (reply.body.as_str(), seen.len(), seen[0].headers.get("content-length")),
-        (hidden, 1, None)
-    );
 }
 
 #[test]

@@ -3,6 +3,7 @@
 pub mod browser;
 mod client;
 mod database;
+pub mod frames;
 mod upstream;
 
 use std::fs;
@@ -95,6 +96,18 @@ impl Stipend {
     pub fn start_in(folder: Folder, flags: &[&str]) -> Self {
         let mut command = folder.command(&["serve", "--listen", "127.0.0.1:0"]);
         command.args(flags);
+        Self::launch(command, folder)
+    }
+
+    /// With the limits that these arguments of the shell's `ulimit` set.
+    pub fn under_ulimit(limits: &str, config: &str) -> Self {
+        let (folder, mut command) = (Folder::with_config(config), Command::new("sh"));
+        let script = format!(r#"ulimit {limits} && exec "$0" serve --listen 127.0.0.1:0"#);
+        command.args(["-c", &script]).arg(binary().get_program()).current_dir(folder.path());
+        Self::launch(command, folder)
+    }
+
+    fn launch(command: Command, folder: Folder) -> Self {
         let mut process = Process::start(command);
         let mut port = None;
         wait_until("the greeting", || {

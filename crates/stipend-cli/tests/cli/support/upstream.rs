@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `Want-Status: 503` | That status |
 //! | `Want-Header: X-Cost=40` | That header |
+//! | `Want-Bytes: 900` | A body of that length |
 //! | `Want-Hold: 1` | No answer until [`Upstream::release`] |
 //! | `Want-Events: 5` | That many events, each after a release |
 
@@ -19,7 +20,7 @@ use futures_util::{StreamExt, stream};
 use http::request::Parts;
 use http::{HeaderName, Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -126,6 +127,10 @@ async fn answer(
         response =
             response.status(101).header("connection", "upgrade").header("upgrade", "websocket");
         response = response.header("sec-websocket-accept", derive_accept_key(key.as_bytes()));
+    }
+    if let Some(length) = want("want-bytes") {
+        let body = Full::from(vec![b'a'; length.parse().unwrap()]).map_err(|never| match never {});
+        return Ok(response.body(body.boxed_unsync()).unwrap());
     }
     let Some(events) = want("want-events") else {
         return Ok(response.body(body.boxed_unsync()).unwrap());
