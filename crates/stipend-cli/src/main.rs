@@ -21,6 +21,7 @@ mod report;
 mod request_json;
 mod secret;
 mod serve;
+mod small_body;
 mod snippet;
 mod support;
 mod text;

@@ -1,15 +1,11 @@
 //! A request as JSON, as the decision API and logs state it.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde_json::{Map, Value};
-use stipend::Error;
-use stipend::policy::{Request, User};
+use stipend::policy::Request;
 use utoipa::ToSchema;
-
-use crate::users::{Caller, Users};
 
 /// For each of `fields` and `headers`.
 const MAX_ENTRIES: usize = 256;
@@ -97,7 +93,12 @@ impl RequestJson {
             }
             "headers" => {
                 for (name, values) in entries(value)? {
-                    self.add_header(&name, values)?;
+                    let values = if let Value::Array(list) = values { list } else { vec![values] };
+                    for value in values {
+                        let value =
+                            text(value).map_err(|cause| format!("{}: {cause}", quoted(&name)))?;
+                        value.map_or(Ok(()), |value| self.add_header(&name, value.as_bytes()))?;
+                    }
                 }
             }
             _ => return Err(format!("unknown field; a request has {KEYS}")),
@@ -105,51 +106,24 @@ impl RequestJson {
         Ok(())
     }
 
-    fn add_header(&mut self, name: &str, values: Value) -> Result<(), String> {
+    pub fn add_header(&mut self, name: &str, value: &[u8]) -> Result<(), String> {
         let name: HeaderName = name.parse().map_err(|_| "a name is not a valid header name")?;
-        let values = if let Value::Array(values) = values { values } else { vec![values] };
-        for value in values {
-            let Some(value) = text(value).map_err(|cause| format!("{name}: {cause}"))? else {
-                continue;
-            };
-            let value = HeaderValue::from_bytes(value.as_bytes())
-                .map_err(|_| format!("{name}: the value has a control character"))?;
-            if self.headers.len() == MAX_ENTRIES {
-                return Err(format!("there are more than {MAX_ENTRIES}"));
-            }
-            self.headers.append(&name, value);
+        let value = HeaderValue::from_bytes(value)
+            .map_err(|_| format!("{name}: the value has a control character"))?;
+        if self.headers.len() == MAX_ENTRIES {
+            return Err(format!("there are more than {MAX_ENTRIES}"));
         }
+        self.headers.append(name, value);
         Ok(())
     }
 
-    /// Everything but the user, whom [`caller`](Self::caller) finds.
+    /// Everything but the user.
     pub fn facts(&self) -> Request<'_> {
         let target = self.path.as_deref().unwrap_or("/");
         let mut facts = Request::new(self.method.as_str(), target).with_headers(&self.headers);
         facts = self.ip.map_or(facts, |address| facts.with_client(address));
         facts = self.host.as_deref().map_or(facts, |host| facts.with_host(host));
         self.cost.map_or(facts, |cost| facts.with_cost(cost))
-    }
-
-    /// The stated user, with what `users.list` says of them, or else the holder of the tokens.
-    ///
-    /// Unless a token needs a database or a key set, the future is ready at once, with no runtime.
-    pub async fn caller(&self, users: &Users) -> Result<Caller, Error> {
-        let known = match &self.user {
-            Some(id) => users.listed(id).unwrap_or_else(|| Arc::new(User::new(id))),
-            None => match users.identify_with(&self.facts(), self.token.as_deref()).await? {
-                Caller::User(user) => user,
-                nobody => return Ok(nobody),
-            },
-        };
-        if self.plan.is_none() && self.fields.is_empty() {
-            return Ok(Caller::User(known));
-        }
-        let user = Arc::unwrap_or_clone(known);
-        let user = self.plan.iter().fold(user, |user, plan| user.with_plan(plan));
-        let user =
-            self.fields.iter().fold(user, |user, (name, value)| user.with_field(name, value));
-        Ok(Caller::User(Arc::new(user)))
     }
 }
 

@@ -79,7 +79,9 @@ pub(super) async fn check(
         if outcome.holds_slots() {
             call.held.hold(stub, outcome.clone(), gate.limiter.clone());
         }
-        stub.sign(call.config, |text| outcome.write_receipt(&gate.limiter, request.cost, text))
+        stub.sign(call.config.secret.as_deref(), |text| {
+            outcome.write_receipt(&gate.limiter, request.cost, text)
+        })
     });
     let mut headers = HeaderMap::with_capacity(8);
     gate.responder().add_headers(&outcome, Audience::of(&facts), &mut headers);

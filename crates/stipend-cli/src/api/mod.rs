@@ -8,13 +8,12 @@ mod settle;
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, ORIGIN, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::{Body, Incoming};
+use http_body_util::Full;
+use hyper::body::Incoming;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use stipend::http::Audience;
@@ -22,13 +21,10 @@ use stipend::http::Audience;
 use crate::config::ApiConfig;
 use crate::failure::Failure;
 use crate::gate::Gate;
-use crate::request_json;
 use crate::serve::Server;
 use crate::serve::listener::Listener;
+use crate::{request_json, small_body};
 use held::Held;
-
-const MAX_BODY_BYTES: usize = 128 << 10;
-const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One call, and what it may use.
 struct Call<'a> {
@@ -142,25 +138,10 @@ fn authorize(config: &ApiConfig, headers: &HeaderMap, peer: IpAddr) -> Result<()
 }
 
 async fn read_object(body: Incoming) -> Result<Map<String, Value>, Rejection> {
-    let too_large = || {
-        let message = format!("The body is larger than {} KiB.", MAX_BODY_BYTES >> 10);
-        Rejection::new(StatusCode::PAYLOAD_TOO_LARGE, message)
-    };
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
-        Ok(Ok(body)) => {
-            let body = body.to_bytes();
-            request_json::object(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))
-                .map_err(Rejection::malformed)
-        }
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(_)) => Err(Rejection::malformed("The body is malformed or incomplete.")),
-        Err(_) => {
-            Err(Rejection::new(StatusCode::REQUEST_TIMEOUT, "The body did not arrive in time."))
-        }
-    }
+    let body = small_body::read(body).await;
+    let body = body.map_err(|fault| Rejection::new(fault.status(), fault.to_string()))?;
+    request_json::object(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))
+        .map_err(Rejection::malformed)
 }
 
 pub fn json(body: &impl Serialize) -> Response<Bytes> {

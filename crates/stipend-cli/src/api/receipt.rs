@@ -13,8 +13,6 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use stipend::{Charge, Error, KeyKind, Limit, Limiter, OnError};
 
-use crate::config::ApiConfig;
-
 const VERSION: &str = "1";
 const SIGNATURE_BYTES: usize = 32;
 
@@ -44,8 +42,8 @@ fn now(limiter: &Limiter) -> u64 {
     limiter.clock().now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
-fn signer(config: &ApiConfig) -> Hmac<Sha256> {
-    let key = config.secret.as_ref().map_or(&RANDOM.1[..], String::as_bytes);
+fn signer(secret: Option<&str>) -> Hmac<Sha256> {
+    let key = secret.map_or(&RANDOM.1[..], str::as_bytes);
     Hmac::new_from_slice(key).expect("HMAC takes a key of any length")
 }
 
@@ -59,7 +57,7 @@ impl Stub {
 
     pub(super) fn sign(
         self,
-        config: &ApiConfig,
+        secret: Option<&str>,
         write_charges: impl FnOnce(&mut String),
     ) -> String {
         let Self { id, expires, lifetime } = self;
@@ -67,15 +65,15 @@ impl Stub {
         text.reserve(192);
         write_charges(&mut text);
         let mut bytes = text.into_bytes();
-        bytes.extend(signer(config).chain_update(&bytes).finalize().into_bytes());
+        bytes.extend(signer(secret).chain_update(&bytes).finalize().into_bytes());
         URL_SAFE_NO_PAD.encode(bytes)
     }
 
     /// The stub and the charges of a receipt that was signed with this key.
-    pub(super) fn verify(config: &ApiConfig, receipt: &str) -> Option<(Self, String)> {
+    pub(super) fn verify(secret: Option<&str>, receipt: &str) -> Option<(Self, String)> {
         let bytes = URL_SAFE_NO_PAD.decode(receipt.trim()).ok()?;
         let (text, signature) = bytes.split_last_chunk::<SIGNATURE_BYTES>()?;
-        signer(config).chain_update(text).verify_slice(signature).ok()?;
+        signer(secret).chain_update(text).verify_slice(signature).ok()?;
         let (first, charges) = str::from_utf8(text).ok()?.split_once('\n')?;
         let [VERSION, id, expires, lifetime] = first.split(' ').collect::<Vec<_>>()[..] else {
             return None;

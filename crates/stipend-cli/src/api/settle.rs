@@ -74,7 +74,7 @@ pub(super) async fn settle(
 ) -> Result<Response<Bytes>, Rejection> {
     let Settle { receipt, cost, status } = Settle::read(object).map_err(Rejection::malformed)?;
     let limiter = &call.gate.limiter;
-    let Some((stub, text)) = Stub::verify(call.config, &receipt) else {
+    let Some((stub, text)) = Stub::verify(call.config.secret.as_deref(), &receipt) else {
         return Err(Rejection::malformed(
             "`receipt`: it is damaged, or was signed with another token or secret",
         ));

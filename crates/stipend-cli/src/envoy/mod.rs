@@ -6,25 +6,28 @@ mod verdict;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_server::{
-    RateLimitService, RateLimitServiceServer, SERVICE_NAME,
-};
-use envoy_types::pb::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
+use bytes::Bytes;
+use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitResponse;
+use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_server::SERVICE_NAME;
+use http_body_util::Full;
 use hyper::body::Incoming;
 use stipend::ErrorKind;
 use stipend::http::Audience;
-use tonic::service::Routes;
+use tonic::server::Grpc;
 use tonic::{Request, Response, Status};
 use tonic_health::ServingStatus;
+use tonic_prost::ProstCodec;
 use tower::ServiceExt;
 
 use crate::failure::Failure;
+use crate::gate::Gate;
 use crate::hearsay;
 use crate::serve::Server;
 use crate::serve::listener::Listener;
+use crate::small_body::{self, Fault};
+use question::Question;
 
-/// Twice what Envoy allows a request's headers by default.
-const MAX_MESSAGE_BYTES: usize = 128 << 10;
+const PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 
 /// Starts the listener, if there is an `[envoy]`, and returns its line of the greeting.
 pub async fn start(server: &Arc<Server>) -> Result<String, Failure> {
@@ -46,57 +49,63 @@ pub async fn start(server: &Arc<Server>) -> Result<String, Failure> {
         }
     });
 
-    let service = RateLimitServiceServer::new(Service(server.clone()))
-        .max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let routes = Routes::new(service)
-        .add_service(health_service.max_decoding_message_size(1 << 10))
-        .prepare();
-    listener.serve(
-        server,
-        move |server: Arc<Server>, mut request: http::Request<Incoming>, peer| {
-            let routes = routes.clone();
-            async move {
-                // An orchestrator's probes are no proxy, and learn nothing.
-                let is_probe = request.uri().path().starts_with("/grpc.health.v1.Health/");
-                if !is_probe && !hearsay::is_trusted(&server.gate(), peer) {
-                    return Status::permission_denied(hearsay::UNTRUSTED).into_http();
-                }
-                request.extensions_mut().insert::<IpAddr>(peer);
-                let Ok(response) = routes.oneshot(request).await;
-                response
+    listener.serve(server, move |server: Arc<Server>, request: http::Request<Incoming>, peer| {
+        let health_service = health_service.clone();
+        async move {
+            // Any peer may probe, as an orchestrator is no proxy. It learns nothing.
+            let (gate, is_question) = (server.gate(), request.uri().path() == PATH);
+            if is_question && !hearsay::is_trusted(&gate, peer) {
+                return Status::permission_denied(hearsay::UNTRUSTED).into_http();
             }
-        },
-    );
+            let request = match read_whole(request).await {
+                Ok(request) => request,
+                Err(status) => return status.into_http(),
+            };
+            if is_question {
+                let service = tower::service_fn(move |call| answer(gate.clone(), call, peer));
+                return Grpc::new(ProstCodec::default()).unary(service, request).await;
+            }
+            let Ok(response) = health_service.oneshot(request).await;
+            response
+        }
+    });
     Ok(greeting)
 }
 
-struct Service(Arc<Server>);
-
-#[tonic::async_trait]
-impl RateLimitService for Service {
-    async fn should_rate_limit(
-        &self,
-        call: Request<RateLimitRequest>,
-    ) -> Result<Response<RateLimitResponse>, Status> {
-        let (_, extensions, call) = call.into_parts();
-        let (gate, descriptors) = (self.0.gate(), call.descriptors.len());
-        let request = question::read(call).map_err(|cause| {
-            extensions.get().inspect(|&&peer| hearsay::log_rejection(peer, &cause));
-            Status::invalid_argument(cause)
-        })?;
-        let (facts, responder) = (request.facts(), gate.responder());
-        let audience = Audience::of(&facts);
-        let deciding =
-            async { hearsay::take(&gate, &request.caller(&gate.users).await?, facts).await };
-        Ok(Response::new(match deciding.await {
-            Ok(outcome) => verdict::of(&outcome, responder, audience, descriptors),
-            // Envoy lets a request through on an error by default, and a client can cause these.
-            Err(error) if matches!(error.kind(), ErrorKind::Input | ErrorKind::Busy) => {
-                verdict::undecided(responder.failure(&error, audience), descriptors)
-            }
-            Err(_) => {
-                return Err(Status::unavailable("The rate limit cannot be checked at the moment."));
-            }
-        }))
+/// Every call has one message. Only its arrival is timed, since a rule may `wait` for long.
+async fn read_whole(
+    request: http::Request<Incoming>,
+) -> Result<http::Request<Full<Bytes>>, Status> {
+    let (head, body) = request.into_parts();
+    match small_body::read(body).await {
+        Ok(body) => Ok(http::Request::from_parts(head, body.into())),
+        Err(fault @ Fault::TooLarge) => Err(Status::resource_exhausted(fault.to_string())),
+        Err(fault @ Fault::Late) => Err(Status::deadline_exceeded(fault.to_string())),
+        Err(fault @ Fault::Broken) => Err(Status::invalid_argument(fault.to_string())),
     }
+}
+
+async fn answer(
+    gate: Arc<Gate>,
+    call: Request<Question>,
+    peer: IpAddr,
+) -> Result<Response<RateLimitResponse>, Status> {
+    let descriptors = call.get_ref().descriptor_count();
+    let request = call.into_inner().read().map_err(|cause| {
+        hearsay::log_rejection(peer, &cause);
+        Status::invalid_argument(cause)
+    })?;
+    let (facts, responder) = (request.facts(), gate.responder());
+    let audience = Audience::of(&facts);
+    let deciding = async { hearsay::take(&gate, &request.caller(&gate.users).await?, facts).await };
+    Ok(Response::new(match deciding.await {
+        Ok(outcome) => verdict::of(&outcome, responder, audience, descriptors),
+        // Envoy lets a request through on an error by default, and a client can cause these.
+        Err(error) if matches!(error.kind(), ErrorKind::Input | ErrorKind::Busy) => {
+            verdict::undecided(responder.failure(&error, audience), descriptors)
+        }
+        Err(_) => {
+            return Err(Status::unavailable("The rate limit cannot be checked at the moment."));
+        }
+    }))
 }

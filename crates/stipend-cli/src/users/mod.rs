@@ -3,6 +3,7 @@
 mod database;
 pub mod jwt;
 mod list;
+mod stated;
 mod token;
 
 use std::sync::Arc;

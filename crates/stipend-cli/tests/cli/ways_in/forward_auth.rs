@@ -1,9 +1,10 @@
 use std::fs;
+use std::io::Write;
 
 use stipend_testkit::{Certificates, free_port};
 
 use super::peers::{ALL, Kind, Site};
-use crate::support::{Call, Folder, Stipend, mistake};
+use crate::support::{Call, Folder, Stipend, connect, mistake, read_head};
 
 const ONE_A_DAY: &str = "[[rule]]\nlimit = '1/day'\n";
 const TRUSTING: &str = "trusted_proxies = '127.0.0.1'\n";
@@ -170,6 +171,25 @@ fn what_cannot_be_decided_does_not_get_through() {
         site.stipend.process.kill();
         assert_eq!(site.get("/").status(), when_down, "{kind:?}");
         assert_eq!(site.upstream.seen().len(), before, "{kind:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs nginx, Traefik, Caddy and Envoy"]
+fn a_header_that_is_not_utf_8_is_counted_like_any_other() {
+    for kind in ALL {
+        let site = Site::start(kind, &format!("{ONE_A_DAY}by = 'header:X-Tenant'"));
+        let status = |tenant: &[u8]| {
+            let mut stream = connect(site.port);
+            let head = [b"GET / HTTP/1.1\r\nHost: a\r\nX-Tenant: ", tenant, b"\r\n\r\n"];
+            stream.get_mut().write_all(&head.concat()).unwrap();
+            read_head(&mut stream).status
+        };
+        assert_eq!(
+            [b"caf\xe9", b"caf\xe8", b"caf\xe9"].map(|one| status(one)),
+            [200, 200, 429],
+            "{kind:?}"
+        );
     }
 }
 

@@ -1,0 +1,44 @@
+//! The body of a call to Stipend itself, read whole and bounded in size and time.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body, Incoming};
+
+/// Twice what Envoy allows a request's headers by default.
+const MAX_BYTES: usize = 128 << 10;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("The body is larger than {} KiB.", MAX_BYTES >> 10)]
+    TooLarge,
+    #[error("The body is malformed or incomplete.")]
+    Broken,
+    #[error("The body did not arrive in time.")]
+    Late,
+}
+
+impl Fault {
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Broken => StatusCode::BAD_REQUEST,
+            Self::Late => StatusCode::REQUEST_TIMEOUT,
+        }
+    }
+}
+
+pub async fn read(body: Incoming) -> Result<Bytes, Fault> {
+    if body.size_hint().lower() > MAX_BYTES as u64 {
+        return Err(Fault::TooLarge);
+    }
+    match tokio::time::timeout(TIMEOUT, Limited::new(body, MAX_BYTES).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Fault::TooLarge),
+        Ok(Err(_)) => Err(Fault::Broken),
+        Err(_) => Err(Fault::Late),
+    }
+}
