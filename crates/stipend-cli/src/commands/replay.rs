@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use indicatif::ProgressBar;
@@ -68,11 +69,17 @@ pub struct Replay {
     look_up_users: bool,
 }
 
+/// What goes down a pipe may still reach the terminal, where it would tear the progress bar.
+fn prints_to_a_file() -> bool {
+    let output = io::stdout().as_fd().try_clone_to_owned().map(fs::File::from);
+    output.and_then(|file| file.metadata()).is_ok_and(|found| found.is_file())
+}
+
 impl Replay {
     pub fn run(self) -> Result<(), Failure> {
         let logs = self.logs()?;
         let other = self.compare.clone().map(|path| self.setup(Some(path), RuleFlags::default()));
-        let is_printing = self.decisions && io::stdout().is_terminal();
+        let is_printing = self.decisions && !prints_to_a_file();
         let job = Job {
             setup: self.setup(self.config.clone(), self.rule_flags())?,
             other: other.transpose()?,

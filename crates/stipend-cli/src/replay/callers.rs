@@ -29,12 +29,17 @@ impl<'c> Callers<'c> {
         self.are_needed
     }
 
-    pub fn header_names(&self) -> impl Iterator<Item = &str> {
-        self.config.token_places.iter().filter_map(|place| match place {
-            TokenPlace::Bearer | TokenPlace::Basic => Some("authorization"),
-            TokenPlace::Header(name) => Some(name.as_str()),
-            TokenPlace::Query(_) => None,
-        })
+    pub fn header_names(&self) -> impl Iterator<Item = &'c str> + use<'c> {
+        self.config.token_places.iter().filter_map(TokenPlace::header_name)
+    }
+
+    /// The header in which the log hides the token of a request that seems to have no user.
+    #[inline]
+    pub fn hidden_token(&self, entry: &Entry, caller: &Caller) -> Option<&'c str> {
+        if !self.are_needed || matches!(caller, Caller::User(_)) {
+            return None;
+        }
+        self.header_names().find(|name| entry.redacts(name))
     }
 
     pub async fn identify(&self, entry: &Entry) -> Result<Caller, Error> {

@@ -27,6 +27,7 @@ pub struct Coverage<'p> {
     /// Each rule with `only`, `except` or `costs`, which may fail to match for lack of a route.
     routed: Vec<usize>,
     has_fine_times: bool,
+    pub assumed_preflights: u64,
 }
 
 pub struct RuleCoverage<'p> {
@@ -54,7 +55,7 @@ impl<'p> Coverage<'p> {
         let rules: Vec<_> = policy.rules().map(RuleCoverage::new).collect();
         let is_routed = |&at: &usize| rules[at].facts.iter().any(|need| need.fact == Fact::Route);
         let routed = (0..rules.len()).filter(is_routed).collect();
-        Self { policy, omissions, rules, routed, has_fine_times: false }
+        Self { policy, omissions, rules, routed, has_fine_times: false, assumed_preflights: 0 }
     }
 
     pub fn rules(&self) -> &[RuleCoverage<'p>] {
@@ -63,7 +64,13 @@ impl<'p> Coverage<'p> {
 
     /// Takes the rules that cannot be judged off the bill.
     #[inline]
-    pub fn sift(&mut self, entry: &Entry, caller: &Caller, bill: &mut Bill) {
+    pub fn sift(
+        &mut self,
+        entry: &Entry,
+        caller: &Caller,
+        hidden_token: Option<&'p str>,
+        bill: &mut Bill,
+    ) {
         self.has_fine_times |=
             !entry.time.is_multiple_of(SECOND) || matches!(entry.asked, Asked::Stated(_));
         let lacks_route =
@@ -75,7 +82,7 @@ impl<'p> Coverage<'p> {
         bill.retain(|found| {
             let at = position(self.policy, found.rule());
             !(lacks_route && self.routed.contains(&at))
-                && self.rules[at].admit(entry, caller, found, address_gap)
+                && self.rules[at].admit(entry, caller, found, address_gap, hidden_token)
         });
     }
 
@@ -99,6 +106,12 @@ impl<'p> Coverage<'p> {
                  Refusals under windows of a few seconds are rough."
                     .to_owned(),
             );
+        }
+        if self.assumed_preflights > 0 {
+            notes.push(format!(
+                "Took {} for CORS preflights, which are free: the log lacks the headers that would tell.",
+                counted(self.assumed_preflights, "OPTIONS request")
+            ));
         }
         if self.omissions.has_lookup {
             notes.push(
@@ -140,8 +153,9 @@ impl<'p> RuleCoverage<'p> {
         caller: &Caller,
         found: &Match,
         address_gap: Option<Fact<'p>>,
+        hidden_token: Option<&'p str>,
     ) -> bool {
-        let mut missing = None;
+        let mut missing = hidden_token.filter(|_| self.reads_user).map(Fact::Header);
         for Need { fact, was_seen } in self.facts.iter_mut().filter(|need| is_of_request(need.fact))
         {
             let evidence = entry.evidence(*fact);

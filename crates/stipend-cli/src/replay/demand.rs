@@ -52,10 +52,8 @@ pub struct Suggestion {
 /// For one window, by the share of users that it leaves untouched.
 #[derive(Serialize)]
 pub struct SuggestedLimits {
-    #[serde(rename = "99%")]
-    pub most: String,
-    #[serde(rename = "99.9%")]
-    pub nearly_all: String,
+    pub p99: String,
+    pub p99_9: String,
     pub all: String,
 }
 
@@ -132,7 +130,7 @@ fn suggest(counts: &[[u64; WINDOWS.len()]], window: usize) -> SuggestedLimits {
         let limit = Limit::new(count, Duration::from_secs(WINDOWS[window]));
         limit.unwrap_or(Limit::UNLIMITED).to_string()
     };
-    SuggestedLimits { most: limit(990), nearly_all: limit(999), all: limit(1000) }
+    SuggestedLimits { p99: limit(990), p99_9: limit(999), all: limit(1000) }
 }
 
 /// What the request leaves spent. While one that takes time runs, its whole estimate is held, so

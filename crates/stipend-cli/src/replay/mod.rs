@@ -11,6 +11,7 @@ mod demand;
 mod input;
 pub mod log;
 mod peak;
+mod queue;
 pub mod report;
 mod roster;
 mod schedule;

@@ -1,23 +1,20 @@
 //! Moves the clock through the log, and stands in for the server's timers: responses that end, and
 //! requests that `wait`.
 //!
-//! The limiter makes every decision, and says how long a refused request would pause. As in the
-//! limiter, requests that wait for one key form a line, and only the first in it tries.
+//! The limiter makes every decision, and says how long a refused request would pause, and for which
+//! key. A test holds the order of the tries equal to the limiter's own.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 use stipend::policy::{Bill, Match, Outcome, Policy};
-use stipend::{Error, KeyKind, Limiter, ManualClock};
+use stipend::{Error, Limit, LimitKind, Limiter, ManualClock};
 
 use super::input::Place;
 use super::log::{Entry, Micros, Response};
+use super::queue::{Line, Queue, Waiter};
 use super::roster::UserNumber;
-
-/// The limiter's own bounds on waiting.
-const MAX_LINE: usize = 1_000;
-const MAX_WAITING: usize = 10_000;
 
 #[derive(Clone)]
 pub struct Arrival {
@@ -45,26 +42,13 @@ pub struct Verdict<'a> {
     pub outcome: Result<&'a Outcome, &'a Error>,
 }
 
-/// A rule's name and a key in it.
-type LineKey = (String, KeyKind, String);
-
-struct Waiter {
-    arrival: Arrival,
-    bill: Bill,
-    line: LineKey,
-    next_try: Micros,
-}
-
 pub struct Schedule {
     clock: ManualClock,
     limiter: Limiter,
     has_waits: bool,
     /// Admitted requests that hold a slot or an estimate, by their end and their number.
     in_flight: BTreeMap<(Micros, u64), (Arrival, Outcome)>,
-    /// By their next try and their number.
-    waiters: BTreeMap<(Micros, u64), Waiter>,
-    /// The keys of `waiters`, in order of arrival.
-    lines: HashMap<LineKey, VecDeque<(Micros, u64)>>,
+    queue: Queue,
 }
 
 type Tell<'t> = dyn FnMut(&Verdict<'_>) + 't;
@@ -77,8 +61,7 @@ impl Schedule {
             clock,
             has_waits: policy.rules().any(|rule| !rule.wait().is_zero()),
             in_flight: BTreeMap::new(),
-            waiters: BTreeMap::new(),
-            lines: HashMap::new(),
+            queue: Queue::default(),
         }
     }
 
@@ -87,29 +70,13 @@ impl Schedule {
         let now = arrival.time;
         self.run_until(now, tell);
         self.set_clock(now);
-        if self.has_waits
-            && let Ok(bill) = &bill
-            && let Some(line) = line_keys(bill).find(|line| self.lines.contains_key(line))
-            && self.has_room(&line)
-        {
-            let deadline = now.saturating_add(patience(bill));
-            return self.enqueue(arrival, bill.clone(), line, deadline);
+        match bill {
+            Ok(bill) if self.has_waits && can_fit(&bill) => self.wait(arrival, bill, tell),
+            bill => {
+                let outcome = bill.and_then(|bill| bill.take_now(&self.limiter));
+                self.conclude(arrival, outcome, now, tell);
+            }
         }
-        let outcome = bill.and_then(|bill| bill.take_now(&self.limiter));
-        if self.has_waits
-            && let Ok(refusal) = &outcome
-            && let Some((pause, found)) = refusal.pause(Duration::ZERO)
-            && !self.lines.contains_key(&line_key(found))
-            && self.has_room(&line_key(found))
-        {
-            return self.enqueue(
-                arrival,
-                refusal.bill().clone(),
-                line_key(found),
-                now + micros(pause),
-            );
-        }
-        self.conclude(arrival, outcome, now, tell);
     }
 
     pub fn finish(&mut self, tell: &mut Tell<'_>) {
@@ -124,16 +91,15 @@ impl Schedule {
     #[inline]
     fn run_until(&mut self, time: Micros, tell: &mut Tell<'_>) {
         loop {
-            let next_try = self.waiters.keys().next().map_or(Micros::MAX, |key| key.0);
-            if let Some(ending) =
-                self.in_flight.first_entry().filter(|ending| ending.key().0 <= time.min(next_try))
-            {
+            let next_try = self.queue.next_try().filter(|&next_try| next_try <= time);
+            let ending = self.in_flight.first_entry();
+            if let Some(ending) = ending.filter(|end| end.key().0 <= next_try.unwrap_or(time)) {
                 let ((now, _), (arrival, outcome)) = ending.remove_entry();
                 self.set_clock(now);
                 self.end(&arrival, outcome, now);
-            } else if let Some(due) = self.waiters.first_entry().filter(|_| next_try <= time) {
-                let waiter = due.remove();
-                self.retry(waiter, tell);
+            } else if let Some(now) = next_try {
+                self.set_clock(now);
+                self.retry(now, tell);
             } else {
                 return;
             }
@@ -161,73 +127,78 @@ impl Schedule {
         let silent = Response::default();
         arrival.response.as_deref().unwrap_or(&silent).settle(&outcome, arrival.status);
         if self.has_waits && outcome.holds_slots() {
-            line_keys(outcome.bill()).for_each(|line| self.wake_first(&line, now));
+            let freed = waiting_matches(outcome.bill())
+                .filter(|found| found.limits().iter().any(is_concurrent));
+            freed.for_each(|found| self.queue.wake_first(&Line::of(found), now));
         }
     }
 
-    fn has_room(&self, line: &LineKey) -> bool {
-        self.waiters.len() < MAX_WAITING && self.lines.get(line).map_or(0, VecDeque::len) < MAX_LINE
+    /// A new request jumps no line that it belongs in.
+    fn wait(&mut self, arrival: Arrival, bill: Bill, tell: &mut Tell<'_>) {
+        let now = arrival.time;
+        let ahead = waiting_matches(&bill).map(Line::of).find(|line| self.queue.has(line));
+        if let Some(line) = ahead {
+            return self.join(Waiter { arrival, bill, line }, 0, now, tell);
+        }
+        let outcome = bill.clone().take_now(&self.limiter);
+        match pause(&outcome, 0) {
+            Some((pause, line)) => self.join(Waiter { arrival, bill, line }, pause, now, tell),
+            None => self.conclude(arrival, outcome, now, tell),
+        }
     }
 
-    fn enqueue(&mut self, arrival: Arrival, bill: Bill, line: LineKey, next_try: Micros) {
-        let key = (next_try, arrival.number);
-        self.lines.entry(line.clone()).or_default().push_back(key);
-        self.waiters.insert(key, Waiter { arrival, bill, line, next_try });
+    /// Behind others, a request tries only once it is first or its time is up.
+    fn join(&mut self, waiter: Waiter, pause: Micros, now: Micros, tell: &mut Tell<'_>) {
+        if !self.queue.has_room(&waiter.line) {
+            return self.conclude(waiter.arrival, waiter.bill.take_now(&self.limiter), now, tell);
+        }
+        let patience = waiting_matches(&waiter.bill).map(|found| found.rule().wait()).max();
+        let deadline = waiter.arrival.time + patience.map_or(0, micros);
+        let next_try = if self.queue.has(&waiter.line) { deadline.max(now) } else { now + pause };
+        self.queue.join(waiter, next_try);
     }
 
-    /// The first in line may pause again. Any other is here because its time is up.
-    fn retry(&mut self, waiter: Waiter, tell: &mut Tell<'_>) {
-        let (now, number) = (waiter.next_try, waiter.arrival.number);
-        self.set_clock(now);
+    /// One that now waits for another key moves to that key's line, or it would hold up this one.
+    fn retry(&mut self, now: Micros, tell: &mut Tell<'_>) {
+        let Some((waiter, is_first)) = self.queue.call() else { return };
         let outcome = waiter.bill.clone().take_now(&self.limiter);
-        let line = self.lines.entry(waiter.line.clone()).or_default();
-        let is_first = line.front() == Some(&(now, number));
-        let waited = Duration::from_micros(now - waiter.arrival.time);
-        if is_first
-            && let Some((pause, _)) =
-                outcome.as_ref().ok().and_then(|refusal| refusal.pause(waited))
-        {
-            let next_try = now + micros(pause);
-            line[0].0 = next_try;
-            self.waiters.insert((next_try, number), Waiter { next_try, ..waiter });
-            return;
+        match pause(&outcome, now - waiter.arrival.time).filter(|_| is_first) {
+            Some((pause, line)) if line == waiter.line => self.queue.stay(waiter, now + pause),
+            Some((pause, line)) => {
+                self.queue.leave(&waiter, now);
+                self.join(Waiter { line, ..waiter }, pause, now, tell);
+            }
+            None => {
+                self.queue.leave(&waiter, now);
+                self.conclude(waiter.arrival, outcome, now, tell);
+            }
         }
-        line.retain(|&(_, other)| other != number);
-        if line.is_empty() {
-            self.lines.remove(&waiter.line);
-        } else if is_first {
-            self.wake_first(&waiter.line, now);
-        }
-        self.conclude(waiter.arrival, outcome, now, tell);
     }
+}
 
-    fn wake_first(&mut self, line: &LineKey, now: Micros) {
-        if let Some(first) = self.lines.get_mut(line).and_then(VecDeque::front_mut)
-            && let Some(waiter) = self.waiters.remove(first)
-        {
-            first.0 = now;
-            self.waiters.insert(*first, Waiter { next_try: now, ..waiter });
-        }
-    }
+fn pause(outcome: &Result<Outcome, Error>, waited: Micros) -> Option<(Micros, Line)> {
+    let (pause, found) = outcome.as_ref().ok()?.pause(Duration::from_micros(waited))?;
+    Some((micros(pause), Line::of(found)))
+}
+
+fn enforced(bill: &Bill) -> impl Iterator<Item = &Match> {
+    bill.matches().filter(|found| !found.rule().is_shadow())
 }
 
 fn waiting_matches(bill: &Bill) -> impl Iterator<Item = &Match> {
-    bill.matches().filter(|found| {
-        !found.rule().wait().is_zero() && !found.rule().is_shadow() && !found.limits().is_empty()
+    enforced(bill).filter(|found| !found.rule().wait().is_zero() && !found.limits().is_empty())
+}
+
+/// A request that a full allowance would refuse stands in no line.
+fn can_fit(bill: &Bill) -> bool {
+    enforced(bill).all(|found| {
+        let fits = |limit: &Limit| is_concurrent(limit) || found.cost() <= limit.capacity();
+        found.limits().iter().all(|limit| limit.count() > 0 && fits(limit))
     })
 }
 
-fn line_keys(bill: &Bill) -> impl Iterator<Item = LineKey> {
-    waiting_matches(bill).map(line_key)
-}
-
-fn line_key(found: &Match) -> LineKey {
-    let key = found.key();
-    (key.rule().to_owned(), key.kind(), key.id().to_owned())
-}
-
-fn patience(bill: &Bill) -> Micros {
-    waiting_matches(bill).map(|found| micros(found.rule().wait())).max().unwrap_or(0)
+fn is_concurrent(limit: &Limit) -> bool {
+    limit.kind() == LimitKind::Concurrent
 }
 
 pub fn micros(duration: Duration) -> Micros {

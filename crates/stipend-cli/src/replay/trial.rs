@@ -1,5 +1,9 @@
 //! One configuration, tried on the logs.
 
+use std::sync::LazyLock;
+
+use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
+use http::{HeaderMap, HeaderValue};
 use stipend::policy::{Bill, Policy, Rule};
 use stipend::{Error, ErrorKind};
 
@@ -11,6 +15,12 @@ use super::schedule::{Arrival, Schedule, Verdict};
 use super::tally::Tally;
 use crate::failure::Failure;
 use crate::users::Caller;
+
+/// The headers that make an `OPTIONS` a CORS preflight.
+static PREFLIGHT: LazyLock<HeaderMap> = LazyLock::new(|| {
+    let headers = [(ORIGIN, "null"), (ACCESS_CONTROL_REQUEST_METHOD, "GET")];
+    headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect()
+});
 
 pub struct Trial<'s> {
     pub setup: &'s Setup,
@@ -43,7 +53,7 @@ impl<'s> Trial<'s> {
         &self.setup.loaded.config.policy
     }
 
-    pub fn header_names(&self) -> impl Iterator<Item = &str> {
+    pub fn header_names(&self) -> impl Iterator<Item = &'s str> + use<'s> {
         self.policy().header_names().chain(self.callers.header_names())
     }
 
@@ -59,9 +69,16 @@ impl<'s> Trial<'s> {
             }
             Err(error) => return Err(Failure::Running(format!("users.database: {error}"))),
         };
+        if entry.may_be_preflight()
+            && let Ok(free) = self.policy().assess(&entry.facts().with_headers(&PREFLIGHT))
+            && free.matches().next().is_none()
+        {
+            self.coverage.assumed_preflights += 1;
+            return Ok(Assessed { caller, bill: Ok(free) });
+        }
         let mut bill = self.policy().assess(&caller.add_to(entry.facts()));
         if let Ok(bill) = &mut bill {
-            self.coverage.sift(entry, &caller, bill);
+            self.coverage.sift(entry, &caller, self.callers.hidden_token(entry, &caller), bill);
         }
         Ok(Assessed { caller, bill })
     }

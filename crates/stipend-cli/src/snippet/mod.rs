@@ -119,11 +119,7 @@ impl Plan {
         let (mut appended, replaced): (Vec<_>, _) =
             dialects.names().partition(|name| Headers::IETF_10.names().any(|list| list == *name));
         appended.push("access-control-expose-headers");
-        let token_headers = config.users.token_places.iter().filter_map(|place| match place {
-            TokenPlace::Bearer | TokenPlace::Basic => Some("authorization"),
-            TokenPlace::Header(name) => Some(name.as_str()),
-            TokenPlace::Query(_) => None,
-        });
+        let token_headers = config.users.token_places.iter().filter_map(TokenPlace::header_name);
         // The host and the address are entries of their own.
         let is_entry = |name: &&str| ["host", "x-forwarded-for"].contains(name);
         let read = config
@@ -131,7 +127,7 @@ impl Plan {
             .header_names()
             .filter(|name| !is_entry(name))
             .chain(token_headers)
-            .chain(["accept", "origin"]);
+            .chain(["accept"]);
         Ok(Self {
             listen: layout.listen.0,
             upstream: layout.upstream,

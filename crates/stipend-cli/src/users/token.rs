@@ -35,6 +35,14 @@ impl TokenPlace {
         vec![Self::Bearer, Self::Basic, Self::Header(api_key), Self::Query("access-token".into())]
     }
 
+    pub fn header_name(&self) -> Option<&str> {
+        match self {
+            Self::Bearer | Self::Basic => Some("authorization"),
+            Self::Header(name) => Some(name.as_str()),
+            Self::Query(_) => None,
+        }
+    }
+
     /// The arguments with which `curl` would send `TOKEN` here, after `url`.
     pub fn curl_arguments(&self, url: &str) -> String {
         match self {

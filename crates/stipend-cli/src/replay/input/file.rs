@@ -16,7 +16,7 @@ use crate::replay::report::words::printable;
 const BUFFER: usize = 64 << 10;
 
 /// Files are merged in runs of this many lines.
-const RUN: usize = 256;
+pub const RUN: usize = 256;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 

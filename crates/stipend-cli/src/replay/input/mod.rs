@@ -17,7 +17,7 @@ use serde::Serialize;
 use super::log::{Entry, FORMATS, Parser};
 use super::report::words;
 use crate::failure::Failure;
-use file::LogFile;
+use file::{LogFile, RUN};
 use order::Sorter;
 
 /// Entries cross between the threads this many at a time.
@@ -135,7 +135,9 @@ fn merge(
     depth: usize,
     sender: &SyncSender<Batch>,
 ) -> Result<Skipped, Failure> {
-    let (mut skipped, mut sorter) = (Skipped::default(), Sorter::new(depth));
+    // Merging by runs puts up to one run of each file ahead of its time.
+    let ahead = if files.len() > 1 { files.len() * RUN } else { 0 };
+    let (mut skipped, mut sorter) = (Skipped::default(), Sorter::new(depth + ahead));
     let mut queue = BinaryHeap::new();
     for (number, file) in files.iter_mut().enumerate() {
         queue.extend(file.read_run(parser, &mut skipped)?.map(|time| Reverse((time, number))));

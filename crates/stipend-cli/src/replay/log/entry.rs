@@ -87,6 +87,23 @@ impl Entry {
         logged.details.as_ref()?.client_name.as_deref()
     }
 
+    /// An `OPTIONS` with no credentials, where the log lacks the headers that would tell.
+    #[inline]
+    pub fn may_be_preflight(&self) -> bool {
+        let Asked::Logged(logged) = &self.asked else { return false };
+        logged.method.as_deref() == Some("OPTIONS")
+            && logged.target.as_deref() != Some("*")
+            && logged.login.is_none()
+            && self.evidence(Fact::Header("origin")) != Evidence::Absent
+            && self.evidence(Fact::Header("access-control-request-method")) == Evidence::Unrecorded
+    }
+
+    /// Whether the request had this header, and the log hides its value.
+    pub fn redacts(&self, name: &str) -> bool {
+        let Asked::Logged(logged) = &self.asked else { return false };
+        logged.details.as_ref().is_some_and(|details| is_among(&details.redacted_headers, name))
+    }
+
     pub fn evidence(&self, fact: Fact<'_>) -> Evidence {
         use Evidence::{Absent, Unrecorded};
         let response = self.response.as_deref();
@@ -143,9 +160,11 @@ impl Logged {
 
 impl Details {
     fn lacks(&self, name: &str) -> bool {
-        let is_among =
-            |names: &[HeaderName]| names.iter().any(|other| is_same_header(other.as_str(), name));
-        is_among(&self.unsent_headers)
-            || (self.has_all_headers && !is_among(&self.redacted_headers))
+        is_among(&self.unsent_headers, name)
+            || (self.has_all_headers && !is_among(&self.redacted_headers, name))
     }
+}
+
+fn is_among(names: &[HeaderName], name: &str) -> bool {
+    names.iter().any(|other| is_same_header(other.as_str(), name))
 }

@@ -28,7 +28,8 @@ pub(super) fn parse(line: &[u8], kept_headers: &KeptHeaders) -> Result<Entry, Ca
     }
 }
 
-/// Caddy writes a line when the request ends, and has all headers but the redacted ones.
+/// Caddy writes a line when the request ends, and has all headers but the redacted ones. Its
+/// `user_id` is one that it has verified.
 fn caddy(line: &Object, request: &Object, mut draft: Draft<'_>) -> Result<Entry, Cause> {
     let logger = line.get("logger").and_then(Value::as_str);
     if logger.is_some_and(|logger| !logger.starts_with("http.log.access")) {
@@ -38,7 +39,7 @@ fn caddy(line: &Object, request: &Object, mut draft: Draft<'_>) -> Result<Entry,
         ("ts", Part::End),
         ("duration", Part::Duration(1e6)),
         ("status", Part::Status),
-        ("user_id", Part::Login),
+        ("user_id", Part::User),
     ];
     // Newer versions have the later names for the client, which then win.
     let of_request = [

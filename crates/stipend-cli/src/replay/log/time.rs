@@ -1,8 +1,8 @@
 //! The times and durations that logs hold.
 
-use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
 
 use super::Cause;
 use super::text::split_once;
@@ -36,10 +36,11 @@ pub(super) fn parse(text: &[u8]) -> Result<(Micros, bool), Cause> {
     }
 }
 
-/// A number of `unit`s, each that many microseconds.
+/// A number of `unit`s, each that many microseconds, or text with its own unit, as Go writes it.
 pub(super) fn duration(text: &[u8], unit: f64) -> Result<Micros, Cause> {
-    let count = str::from_utf8(text).ok().and_then(|text| text.parse::<f64>().ok());
-    match count.map(|count| count * unit) {
+    let text = str::from_utf8(text).unwrap_or_default();
+    let with_unit = || text.parse().ok().map(|span: SignedDuration| span.as_secs_f64() * 1e6);
+    match text.parse().ok().map(|count: f64| count * unit).or_else(with_unit) {
         Some(micros @ 0.0..=LONGEST) => Ok(micros.round() as Micros),
         _ => Err("the duration is not a number from 0 to a year's worth".into()),
     }

@@ -229,7 +229,6 @@ fn suggested(Suggestion { rule, setting, users, limits }: &Suggestion) -> Table 
         "Smallest limits that leave users untouched: rule {rule}{setting}, {}",
         counted(*users, "user")
     );
-    let rows =
-        limits.iter().map(|row| vec![row.most.clone(), row.nearly_all.clone(), row.all.clone()]);
+    let rows = limits.iter().map(|row| vec![row.p99.clone(), row.p99_9.clone(), row.all.clone()]);
     Table::new(title, vec![figure("99% of them"), figure("99.9%"), figure("All")], rows)
 }

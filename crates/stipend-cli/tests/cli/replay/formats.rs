@@ -1,14 +1,8 @@
 //! Every format gives the same request.
 
-use std::fs;
-use std::net::TcpStream;
-use std::process::Command;
-
 use serde_json::json;
-use stipend_testkit::{Process, free_port, wait_until};
 
 use super::{MIDNIGHT, Replay, assert_has, json_lines};
-use crate::support::{Call, Folder};
 
 /// Only alice's failed `POST /v1/a`, from this network, is charged and then refunded.
 const RULE: &str = "by = ['user', 'ip']\nlimit = '1/h'\nonly = 'POST /v1/a'\nrefund = '5xx'";
@@ -116,38 +110,10 @@ fn the_fields_of_other_json_can_be_named() {
                       "req": "POST /v1/a", "code": "503", "other": [1]});
     let fields = "time=@t,user=who.id,ip=who.net.ip,request=req";
     assert_reads(&line.to_string(), &["--field", fields, "--field", "status=code"]);
+    let ended = json!({"t": MIDNIGHT as f64 + 91.5, "took": "1m30.5s"}).to_string();
+    let report = Replay::rule(RULE, ended).report(&["--field", "end=t,duration=took"]);
+    assert_eq!(report["from"], "2025-05-12T00:00:01Z");
     let replay = Replay::rule(RULE, line.to_string());
     assert_has(&replay.error(&["--field", "ip=a"]), "time=KEY");
     assert_has(&replay.error(&["--field", "when=a"]), "header:NAME");
-}
-
-#[test]
-#[ignore = "needs nginx"]
-fn what_a_real_nginx_writes() {
-    const FORMAT: &str = r#"log_format own '$remote_addr $msec $request_time "$request" ' '$status "$http_x_tenant" $remote_user';"#;
-    let (folder, port) = (Folder::empty(), free_port());
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|kind| format!("{kind}_temp_path {kind};"));
-    let config = format!(
-        "daemon off; master_process off; pid pid; events {{}} http {{ {} {FORMAT} access_log access.log; \
-         access_log own.log own; server {{ listen 127.0.0.1:{port}; return 200; }} }}",
-        temporary.concat()
-    );
-    fs::write(folder.path().join("nginx.conf"), config).unwrap();
-    let mut command = Command::new("nginx");
-    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
-    let mut nginx = Process::start(command);
-    nginx.wait_until_ready(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
-    for tenant in ["a \"b\" é", "a \"b\" é", "c"] {
-        // The user is `x] "y`.
-        let call = Call::new(port, "GET", "/a?\"").header("Authorization", "Basic eF0gInk6");
-        assert_eq!(call.header("X-Tenant", tenant).status(), 200);
-    }
-    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
-    wait_until("the logs", || read("own.log").matches(" 200 ").count() == 3);
-
-    let combined = Replay::rule("by = 'user'\nlimit = '1/h'", read("access.log"));
-    assert_eq!(combined.report(&[])["affected"][0]["user"], "x] \"y");
-    let own = Replay::rule("by = 'header:X-Tenant'\nlimit = '1/h'\nonly = '/a'", read("own.log"));
-    assert_eq!(own.each("allowed", &["--log-format", FORMAT]), json!([true, false, true]));
 }

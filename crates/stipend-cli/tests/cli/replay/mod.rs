@@ -5,8 +5,10 @@ mod formats;
 mod manual;
 mod order;
 mod outputs;
+mod real_logs;
 mod rules;
 mod users;
+mod waiting;
 
 use std::fs;
 use std::io::Write;

@@ -28,7 +28,7 @@ fn files_merge_in_any_order_far_beyond_the_sorting_buffer() {
         .with("access.log.1", every_other(0))
         .with("other-server.gz", [gzip(&every_other(1)), gzip(&every_other(6001))].concat())
         .with("just-rotated.log", "");
-    let flags = ["other-server.gz", "just-rotated.log", "access.log.1", "--reorder", "600"];
+    let flags = ["other-server.gz", "just-rotated.log", "access.log.1", "--reorder", "1"];
     assert_eq!(replay.totals(&flags), [12_000, 0, 0]);
     assert_has(&replay.error(&["./access.log"]), "is given twice");
 }

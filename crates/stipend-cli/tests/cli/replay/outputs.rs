@@ -84,7 +84,7 @@ fn each_suggestion_is_enough_and_one_less_is_not() {
     let suggested = replay.report(&["--suggest"])["suggestions"][0]["limits"].take();
     assert_eq!(suggested.as_array().unwrap().len(), 5);
     for window in suggested.as_array().unwrap() {
-        for (share, most_hit) in [("99%", 10), ("99.9%", 1), ("all", 0)] {
+        for (share, most_hit) in [("p99", 10), ("p99_9", 1), ("all", 0)] {
             let limit = window[share].as_str().unwrap();
             let (count, per) = limit.split_once('/').unwrap();
             assert!(hit(limit) <= most_hit, "{limit} for {share}");

@@ -62,6 +62,21 @@ fn a_waiter_gets_a_slot_as_soon_as_it_is_free() {
 }
 
 #[test]
+fn options_is_taken_for_a_preflight_unless_the_log_or_the_file_says_otherwise() {
+    let log = [("-", "OPTIONS /a"), ("-", "GET /a"), ("ann", "OPTIONS /a"), ("-", "OPTIONS *")];
+    let log = log.map(|(user, request)| line("192.0.2.1", user, 0, request, 200)).concat();
+    let replay = Replay::rule("limit = '9/h'", &log);
+    assert_eq!(replay.each("remaining", &[]), json!([null, 8, 7, 6]));
+    assert_has(&replay.text(&[]), "Took 1 OPTIONS request for CORS preflights");
+
+    let charged = Replay::new("free_preflight = false\n[[rule]]\nlimit = '9/h'", &log);
+    assert_eq!(charged.each("remaining", &[]), json!([8, 7, 6, 5]));
+    let told = Replay::rule("limit = '9/h'", "1 ::1 OPTIONS -\n2 ::1 OPTIONS https://app.test\n");
+    let format = ["--log-format", "$msec $remote_addr $request_method $http_origin"];
+    assert_eq!(told.each("remaining", &format), json!([8, null]));
+}
+
+#[test]
 fn a_shadow_rule_reports_and_never_refuses() {
     let config = "[[rule]]\nname = 'old'\nlimit = '4/h'\n[[rule]]\nname = 'new'\nlimit = '1/h'\nshadow = true";
     let replay = Replay::new(config, visits(0..5));

@@ -48,6 +48,16 @@ fn a_log_without_users_says_so() {
 }
 
 #[test]
+fn a_request_whose_token_is_redacted_is_not_taken_for_a_guests() {
+    let request = json!({"client_ip": "::1", "headers": {"Authorization": ["REDACTED"]}});
+    let log = json_lines((0..3).map(|time| json!({"ts": time, "request": request})));
+    let config = "rule = [{ name = 'a', by = 'user', limit = '1/h' }, { name = 'b', by = 'ip', limit = '2/h' }]";
+    let replay = Replay::new(config, log);
+    assert_eq!(replay.totals(&[]), [3, 1, 0]);
+    assert_has(&replay.text(&[]), "Rule a was not judged: the log lacks the header authorization");
+}
+
+#[test]
 fn no_output_holds_a_token() {
     const TOKEN: &str = "SECRETSECRETSECRETSECRET";
     let log = [
