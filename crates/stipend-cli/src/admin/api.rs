@@ -22,7 +22,7 @@ use super::{Admin, Client, State, health};
 use crate::meter;
 use crate::support::account::Account;
 use crate::support::audit::{Action, Change};
-use crate::support::change::Order;
+use crate::support::order::Order;
 use crate::support::overrides::Override;
 use crate::support::{self, Problem};
 
@@ -174,21 +174,33 @@ async fn lookup(admin: State, body: Result<Bytes, BytesRejection>) -> Result<Jso
     Ok(Json(Found { key: subject.to_string() }))
 }
 
+#[derive(Serialize, ToSchema)]
+struct Overrides {
+    /// The soonest to expire is first.
+    overrides: Vec<Override>,
+}
+
 /// The overrides in force
 #[utoipa::path(get, path = "/v1/overrides", responses(
-    (status = 200, description = "The soonest to expire is first", body = Vec<Override>),
+    (status = 200, description = "All of them", body = Overrides),
 ))]
-async fn overrides(admin: State) -> Json<Vec<Override>> {
-    Json(admin.server.support.overrides.in_force().list.clone())
+async fn overrides(admin: State) -> Json<Overrides> {
+    Json(Overrides { overrides: admin.server.support.overrides.in_force().list.clone() })
+}
+
+#[derive(Serialize, ToSchema)]
+struct Audit {
+    /// Newest first.
+    audit: Vec<Change>,
 }
 
 /// The last 1,000 changes
 #[utoipa::path(get, path = "/v1/audit", responses(
-    (status = 200, description = "The newest is first", body = Vec<Change>),
+    (status = 200, description = "The changes", body = Audit),
     (status = 503, description = "The store failed", body = Refused),
 ))]
-async fn audit(admin: State) -> Result<Json<Vec<Change>>, Problem> {
-    Ok(Json(admin.server.support.audit.read(None).await?))
+async fn audit(admin: State) -> Result<Json<Audit>, Problem> {
+    Ok(Json(Audit { audit: admin.server.support.audit.read(None).await? }))
 }
 
 /// Counts, the store's health, and the most refused keys

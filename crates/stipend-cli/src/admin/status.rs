@@ -44,7 +44,7 @@ pub(super) struct Store {
     #[schema(example = "Redis")]
     pub kind: &'static str,
     /// False for memory, where allowances, history and overrides end with the process.
-    pub is_shared: bool,
+    pub shared: bool,
     /// Why it is down, if it is.
     pub outage: Option<String>,
     /// The mean round trip, if there was one.
@@ -101,7 +101,7 @@ impl Admin {
             rules: rules.collect(),
             store: Store {
                 kind: self.store_kind,
-                is_shared: gate.limiter.is_shared(),
+                shared: gate.limiter.is_shared(),
                 outage: gate.limiter.outage().map(|outage| format!("{outage:#}")),
                 mean_milliseconds: self.meter.store_latency().map(|mean| mean.as_secs_f64() * 1e3),
                 errors: self.meter.store_errors(),

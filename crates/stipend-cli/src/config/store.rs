@@ -71,8 +71,7 @@ pub struct StoreConfig {
     timeout: Option<Duration>,
     on_error: OnError,
     max_keys: Option<usize>,
-    /// Which rule lives in which of the application's tables, in words.
-    user_table: Option<String>,
+    user_table: Option<user_table::Placement>,
 }
 
 impl Section {
@@ -105,8 +104,8 @@ impl Section {
                 let cause = "the user table is in a SQL database, which `store.url` must name";
                 return Err(Mistake::at("store.user_table", cause));
             };
-            let (table, words) = section.table(rules, policy, has_users)?;
-            (url, user_table) = (StoreUrl::Sql(store.user_table(table), engine), Some(words));
+            let (table, placement) = section.table(rules, policy, has_users)?;
+            (url, user_table) = (StoreUrl::Sql(store.user_table(table), engine), Some(placement));
         }
         let on_error = self.on_error.map(|on_error| on_error.0).unwrap_or_default();
         Ok(StoreConfig { url, timeout, on_error, max_keys: self.max_keys, user_table })
@@ -145,6 +144,10 @@ impl StoreConfig {
         !matches!(self.url, StoreUrl::Memory)
     }
 
+    pub fn is_in_user_table(&self, rule: &str) -> bool {
+        self.user_table.as_ref().is_some_and(|held| held.rule == rule)
+    }
+
     /// Where allowances live, and what happens without it.
     pub fn describe(&self) -> String {
         let failure = match self.on_error {
@@ -153,7 +156,10 @@ impl StoreConfig {
             OnError::Deny => "requests get 503",
             _ => "each process counts alone",
         };
-        let table = self.user_table.iter().map(|words| format!(", with {words}"));
+        let table = self
+            .user_table
+            .iter()
+            .map(|held| format!(", with rule {} in the table {:?}", held.rule, held.table));
         format!("{}{}; while it is down, {failure}", self.name(), table.collect::<String>())
     }
 }

@@ -25,14 +25,19 @@ pub(super) struct Section {
     allowance_updated_at: Option<Text>,
 }
 
+/// Which rule lives in which of the application's tables.
+pub(super) struct Placement {
+    pub(super) rule: String,
+    pub(super) table: String,
+}
+
 impl Section {
-    /// The table, and what it holds in words.
     pub(super) fn table(
         &self,
         sections: &[rule::Section],
         policy: &Policy,
         has_users: bool,
-    ) -> Result<(UserTable, String), Mistake> {
+    ) -> Result<(UserTable, Placement), Mistake> {
         let (index, rule) = self.rule(policy)?;
         if !has_users {
             let cause = "the table's rows belong to verified users, and nothing verifies tokens; \
@@ -50,7 +55,7 @@ impl Section {
         table = self.allowance.iter().fold(table, |table, column| table.allowance(column.trim()));
         table = (self.allowance_updated_at.iter())
             .fold(table, |table, column| table.allowance_updated_at(column.trim()));
-        Ok((table, format!("rule {} in the table {name:?}", rule.name())))
+        Ok((table, Placement { rule: rule.name().to_owned(), table: name.to_owned() }))
     }
 
     fn rule<'p>(&self, policy: &'p Policy) -> Result<(usize, &'p Rule), Mistake> {

@@ -67,7 +67,7 @@ pub struct Standing {
     pub source: Source,
     pub shadow: bool,
     /// The store did not answer, so the numbers are this instance's own or null.
-    pub is_fallback: bool,
+    pub fallback: bool,
 }
 
 /// Where a limit came from.
@@ -152,7 +152,7 @@ pub async fn standings(limiter: &Limiter, matches: &[Match]) -> Result<Vec<Stand
                 retry_after: allowance.and_then(|one| one.retry_after()).map(whole_seconds),
                 source: found.limit_source().into(),
                 shadow: found.rule().is_shadow(),
-                is_fallback: decision.as_ref().is_none_or(|decision| decision.is_fallback()),
+                fallback: decision.as_ref().is_none_or(|decision| decision.is_fallback()),
             }
         };
         let limits =
@@ -214,8 +214,8 @@ impl Support {
 
 fn notice(gate: &Gate, subject: &Subject, matches: &[Match], basis: Basis) -> Option<&'static str> {
     let varies = |found: &Match| {
-        let rule = found.rule();
-        rule.plans().next().is_some() || rule.user_fields().next().is_some()
+        let settings = found.rule().settings();
+        settings.iter().any(|(name, _)| ["plans", "user_limit", "period_start"].contains(name))
     };
     if matches.is_empty() {
         return Some("No rule counts this key. The rules say what each one counts by.");

@@ -1,86 +1,17 @@
 //! Setting, unsetting and resetting, for the admin API and the console alike.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use stipend::Limits;
 use stipend::internal::Subject;
-use stipend::policy::Match;
-use utoipa::ToSchema;
+use stipend::policy::{Match, User};
+use stipend::{KeyKind, Limit, Limits};
 
 use super::audit::{Action, Change};
-use super::overrides::{MAX_OVERRIDES, Override};
+use super::order::Order;
+use super::overrides::{MAX_OVERRIDES, Override, TIME_TO_SPREAD};
 use super::{Problem, Support, account};
 use crate::gate::Gate;
-
-const DEFAULT_DURATION: Duration = Duration::from_hours(24);
-const MAX_DURATION: Duration = Duration::from_hours(366 * 24);
-const MAX_NOTE: usize = 500;
-pub const MAX_AUTHOR: usize = 100;
-
-/// A change, as it was asked for. Empty text counts as absent.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Order {
-    /// The rule. `set` needs it where several count this key; `unset` and `reset` take them all.
-    pub rule: String,
-    /// For `set`: the limit, or several with commas between them.
-    #[schema(example = "1000/10m")]
-    pub limit: String,
-    /// For `set`: how long it lasts, from `1s` to `366d`. The default is `24h`.
-    #[serde(rename = "for")]
-    #[schema(example = "48h")]
-    pub duration: String,
-    /// For the audit trail, in at most 500 characters.
-    pub note: String,
-    /// Your name, for the audit trail.
-    pub author: String,
-}
-
-impl Order {
-    /// Every mistake that shows without the rules or the store.
-    pub fn mistakes(&self, action: Action) -> Vec<Problem> {
-        let mut mistakes = Vec::new();
-        if action == Action::Set {
-            mistakes.extend(self.limits().err());
-            mistakes.extend(self.lifetime().err());
-        }
-        for (field, text) in [("limit", &self.limit), ("for", &self.duration)] {
-            if action != Action::Set && !text.is_empty() {
-                mistakes.push(Problem::input(field, "only `set` takes this"));
-            }
-        }
-        for (field, text, most) in
-            [("note", &self.note, MAX_NOTE), ("author", &self.author, MAX_AUTHOR)]
-        {
-            if text.chars().count() > most {
-                mistakes.push(Problem::input(field, format!("write at most {most} characters")));
-            }
-        }
-        mistakes
-    }
-
-    fn limits(&self) -> Result<Limits, Problem> {
-        self.limit.parse().map_err(|cause| Problem::input("limit", cause))
-    }
-
-    fn lifetime(&self) -> Result<Duration, Problem> {
-        if self.duration.trim().is_empty() {
-            return Ok(DEFAULT_DURATION);
-        }
-        match stipend::internal::parse_duration(&self.duration) {
-            Ok(span) if (Duration::from_secs(1)..=MAX_DURATION).contains(&span) => Ok(span),
-            Ok(_) => Err(Problem::input("for", "an override lasts from 1 second to 366 days")),
-            Err(cause) => Err(Problem::input("for", cause)),
-        }
-    }
-
-    fn names(&self, rule: &str) -> bool {
-        ["", rule].contains(&self.rule.trim())
-    }
-}
 
 impl Support {
     /// Makes a change, and returns its audit record. A mistake changes nothing.
@@ -105,27 +36,35 @@ impl Support {
             author: order.author.trim().to_owned(),
             address: address.to_string(),
         };
+        let mut raise = None;
         match action {
-            Action::Set => self.set(gate, subject, order, &mut change).await?,
+            Action::Set => raise = self.set(gate, subject, order, &mut change).await?,
             Action::Unset => self.unset(order, &mut change).await?,
             Action::Reset => self.reset(gate, subject, order, &mut change).await?,
         }
         let recorded = self.audit.add(&change).await;
         let announced =
             if action == Action::Reset { Ok(()) } else { self.overrides.announce().await };
-        recorded.and(announced).map_err(|error| {
+        let mut finished = recorded.and(announced);
+        if let (Ok(()), Some((found, limit))) = (&finished, raise) {
+            // An instance that still has the old limit would cut the column down to it.
+            tokio::time::sleep(TIME_TO_SPREAD).await;
+            finished = gate.limiter.reset(found.charge(limit)).await.map(drop);
+        }
+        finished.map_err(|error| {
             Problem::Store(format!("the change was made, but then the store failed: {error:#}"))
         })?;
         Ok(change)
     }
 
+    /// Returns a raise that the caller must still fill.
     async fn set(
         &self,
         gate: &Gate,
         subject: &Subject,
         order: &Order,
         change: &mut Change,
-    ) -> Result<(), Problem> {
+    ) -> Result<Option<(Match, Limit)>, Problem> {
         let mut rules = chosen(account::matches(gate, subject, None, None), subject, order)?;
         if rules.iter().any(|found| !found.rule().is_shadow()) {
             rules.retain(|found| !found.rule().is_shadow());
@@ -151,10 +90,37 @@ impl Support {
                 format!("{MAX_OVERRIDES} overrides are in force; remove one, or use a plan");
             return Err(Problem::input("limit", cause));
         }
+        let raise = self.raise_in_user_table(gate, subject, &added.rule, &order.limits()?).await?;
         self.overrides.put(&added).await?;
         change.rules.push(added.rule);
         (change.limit, change.seconds) = (Some(added.limit), Some(lifetime.as_secs()));
-        Ok(())
+        Ok(raise.map(|limit| (found.clone(), limit)))
+    }
+
+    /// The two columns hold only what is left, so a larger bucket there would add nothing at once.
+    async fn raise_in_user_table(
+        &self,
+        gate: &Gate,
+        subject: &Subject,
+        rule: &str,
+        limits: &Limits,
+    ) -> Result<Option<Limit>, Problem> {
+        let is_in_table =
+            subject.kind() == KeyKind::User && gate.config.store.is_in_user_table(rule);
+        let Some(&limit) = limits.iter().find(|limit| is_in_table && limit.fits_two_columns())
+        else {
+            return Ok(None);
+        };
+        let user = self.user(gate, subject).await?;
+        let matches = account::matches(gate, subject, user.as_ref(), Some(&self.overrides));
+        let of_rule = matches.iter().filter(|found| found.rule().name() == rule);
+        let mut in_force = of_rule.flat_map(|found| found.limits().iter());
+        Ok(in_force.any(|old| old.capacity() < limit.capacity()).then_some(limit))
+    }
+
+    async fn user(&self, gate: &Gate, subject: &Subject) -> Result<Option<User>, Problem> {
+        let known = account::identify(gate, subject, &self.history.of(subject).await?).await;
+        Ok(known.map(|known| known.user))
     }
 
     /// It reads no rule, so that the override of one that is gone can be removed too.
@@ -184,10 +150,9 @@ impl Support {
         order: &Order,
         change: &mut Change,
     ) -> Result<(), Problem> {
-        let known = account::identify(gate, subject, &self.history.of(subject).await?).await;
-        let user = known.as_ref().map(|known| &known.user);
-        let boosted = account::matches(gate, subject, user, Some(&self.overrides));
-        let own = account::matches(gate, subject, user, None);
+        let user = self.user(gate, subject).await?;
+        let boosted = account::matches(gate, subject, user.as_ref(), Some(&self.overrides));
+        let own = account::matches(gate, subject, user.as_ref(), None);
         for (boosted, own) in
             chosen(boosted, subject, order)?.iter().zip(chosen(own, subject, order)?)
         {

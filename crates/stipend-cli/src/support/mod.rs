@@ -4,8 +4,9 @@
 
 pub mod account;
 pub mod audit;
-pub mod change;
+mod change;
 pub mod history;
+pub mod order;
 pub mod overrides;
 mod profile;
 mod shelf;

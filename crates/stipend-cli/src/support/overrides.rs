@@ -23,6 +23,9 @@ const LIST: &str = "overrides";
 const EDITION: &str = "overrides-edition";
 const POLL: Duration = Duration::from_millis(500);
 
+/// After this long, every instance that reaches the store has heard of a change.
+pub(super) const TIME_TO_SPREAD: Duration = POLL.saturating_mul(2);
+
 /// The list is read this often in any case: a writer may have died before it changed the edition.
 const FULL_READ: Duration = Duration::from_secs(30);
 

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::visit::{Posted, is_cross_site, render};
 use crate::admin::{Client, State};
 use crate::serve::listener::OverTls;
-use crate::support::change::MAX_AUTHOR;
+use crate::support::order::MAX_AUTHOR;
 
 #[derive(Template)]
 #[template(path = "console/sign_in.html")]

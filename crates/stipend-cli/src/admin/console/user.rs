@@ -14,8 +14,8 @@ use super::visit::{Fields, Posted, Visit, render};
 use crate::admin::Client;
 use crate::support::account::{Account, Standing};
 use crate::support::audit::Action;
-use crate::support::change::Order;
 use crate::support::history::Refusals;
+use crate::support::order::Order;
 use crate::support::{self, Problem, words};
 
 const PAGE_ROWS: usize = 30;

@@ -12,7 +12,7 @@ use crate::admin::{Found, Lookup};
 use crate::failure::{Failure, print};
 use crate::support::account::Account;
 use crate::support::audit::{Action, Change};
-use crate::support::change::Order;
+use crate::support::order::Order;
 use crate::support::{Problem, words};
 use client::Client;
 

@@ -65,13 +65,17 @@ async fn refusals_are_summed_by_minute_however_they_are_collected() {
 
 #[tokio::test]
 async fn a_client_that_is_refused_all_day_makes_one_record_an_hour() {
-    let scene = Scene::new(250_000);
-    for _ in 0..24 * 60 {
-        scene.refuse("7");
-        scene.history.write().await;
-        scene.clock.advance(Duration::from_secs(60));
+    for minutes in [1, 5] {
+        let (scene, times) = (Scene::new(250_000), 24 * 60 / minutes);
+        for minute in 0..24 * 60 {
+            if minute % minutes == 0 {
+                scene.refuse("7");
+            }
+            scene.history.write().await;
+            scene.clock.advance(Duration::from_secs(60));
+        }
+        assert_eq!((scene.stored().await.len(), scene.minutes("7").await.len()), (24, times));
     }
-    assert_eq!((scene.stored().await.len(), scene.minutes("7").await.len()), (24, 24 * 60));
 }
 
 #[tokio::test]
@@ -122,11 +126,14 @@ fn counting_and_noting_allocate_nothing_for_an_admission_or_a_repeated_refusal()
         let outcome = scene.policy.assess(&request).unwrap().take_now(&scene.limiter).unwrap();
         assert_eq!(outcome.is_allowed(), is_allowed);
         let observe = || {
-            drop(scene.policy.assess(&request));
             meter.count(Event::Decided(&outcome));
             scene.history.note(&outcome, &request, &scene.policy);
         };
         observe();
         assert_eq!(allocation_counter::measure(observe).count_total, 0, "user {id}");
+        let assessing =
+            |request| allocation_counter::measure(|| drop(scene.policy.assess(request)));
+        let plain = Request::new("GET", "/a").with_user(&user);
+        assert_eq!(assessing(&request).count_total, assessing(&plain).count_total, "an override");
     }
 }

@@ -17,7 +17,11 @@ const MAX_OPEN: usize = 10_000;
 /// At one time, so that a flood of refusals does not become a flood of writes.
 const MAX_WRITES: usize = 500;
 
-/// An episode stays open this long after its last refusal.
+/// Up to this many episodes stay open for the rest of their hour, so that a client which is refused
+/// every few minutes makes no record for each time.
+const MAX_LINGERING: usize = MAX_OPEN / 2;
+
+/// Any other stays open this long after its last refusal.
 const IDLE_SECONDS: u64 = 90;
 const MAX_MINUTES: u64 = 60;
 
@@ -113,7 +117,10 @@ impl Writer {
             self.changed_minutes.clear();
         }
         let is_active = |open: &Open| now.abs_diff(open.episode.last_second) < IDLE_SECONDS;
-        self.open.retain(|_, open| !open.is_stored || is_active(open));
+        let lingering_hour = (self.open.len() <= MAX_LINGERING).then_some(now / 60 / MAX_MINUTES);
+        self.open.retain(|(.., hour), open| {
+            !open.is_stored || is_active(open) || lingering_hour == Some(*hour)
+        });
         Ok(())
     }
 

@@ -59,7 +59,15 @@ fn a_bad_call_gets_json_that_names_the_field() {
         );
     }
     assert!(instance.admin("GET", "/v1/nothing").send().json()["error"].is_string());
-    assert_eq!(instance.admin("GET", "/v1/audit").send().json(), json!([]));
+    assert_eq!(instance.admin("GET", "/v1/audit").send().json()["audit"], json!([]));
+}
+
+#[test]
+fn null_is_the_same_as_absent() {
+    let body = json!({"limit": "5/s", "for": null, "rule": null, "note": null, "author": null});
+    let instance = Instance::start(TWO_A_DAY);
+    let reply = instance.admin("POST", "/v1/users/7/set").body(body.to_string()).send();
+    assert_eq!(reply.json()["seconds"], 86_400, "{}", reply.body);
 }
 
 #[test]

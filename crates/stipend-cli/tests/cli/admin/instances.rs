@@ -76,6 +76,9 @@ fn serve_users_of_the_applications_table(database: Database) {
     wait_until("the refusal tells the plan", || standing(&second) == r#""last_refusal" 3 0"#);
 
     first.user(&["set", "7", "--limit", "10/day"]);
+    assert_eq!(call.send().quota(), (10, 9), "a raise fills the columns");
+    first.user(&["set", "7", "--limit", "10/day", "--for", "7d"]);
+    assert_eq!(call.send().quota(), (10, 8), "nothing else does");
     first.user(&["reset", "7"]);
     assert_eq!(call.send().quota(), (10, 9));
     assert_eq!(sql(&database, "SELECT allowance FROM people"), ["9"]);

@@ -39,7 +39,7 @@ fn a_boost_keeps_what_was_spent_and_every_change_is_audited() {
     let account = instance.show("7");
     assert_eq!(column(&account["audit"], "action"), ["unset", "reset", "set"]);
     assert_eq!(column(&account["audit"], "author"), ["Sam", "dana", "dana"]);
-    assert_eq!(instance.admin("GET", "/v1/audit").send().json(), account["audit"]);
+    assert_eq!(instance.admin("GET", "/v1/audit").send().json()["audit"], account["audit"]);
     assert_eq!(instance.show("8")["audit"], json!([]));
 }
 
@@ -115,6 +115,7 @@ fn a_users_reset_leaves_what_they_share_with_others() {
     let limits = &instance.show("7")["limits"];
     assert_eq!(column(limits, "remaining"), [5, 9, 0]);
     assert_eq!(column(limits, "key"), ["user=7", "user=7", "user.org=acme"]);
+    assert_eq!(instance.show("user.org=acme")["notices"], json!([]), "its limit is certain");
     assert!(instance.try_user(&["reset", "7", "--rule", "org"]).stderr.contains("user.org=acme"));
 }
 
@@ -142,8 +143,8 @@ fn a_mistake_is_explained_and_changes_nothing() {
         assert_eq!(run.status, Some(status), "{arguments:?}: {}", run.stderr);
         assert!(run.stderr.contains(words), "{arguments:?}: {}", run.stderr);
     }
-    assert_eq!(instance.admin("GET", "/v1/audit").send().json(), json!([]));
-    assert_eq!(instance.admin("GET", "/v1/overrides").send().json(), json!([]));
+    assert_eq!(instance.admin("GET", "/v1/audit").send().json()["audit"], json!([]));
+    assert_eq!(instance.admin("GET", "/v1/overrides").send().json()["overrides"], json!([]));
 }
 
 #[test]

@@ -1,0 +1,85 @@
+//! A change as it is asked for, by the admin API or a form of the console.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use stipend::Limits;
+use utoipa::ToSchema;
+
+use super::Problem;
+use super::audit::Action;
+
+const DEFAULT_DURATION: Duration = Duration::from_hours(24);
+const MAX_DURATION: Duration = Duration::from_hours(366 * 24);
+const MAX_NOTE: usize = 500;
+pub const MAX_AUTHOR: usize = 100;
+
+/// A change, as it was asked for. Null and empty text count as absent.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Order {
+    /// The rule. `set` needs it where several count this key; `unset` and `reset` take them all.
+    #[serde(deserialize_with = "or_empty")]
+    pub rule: String,
+    /// For `set`: the limit, or several with commas between them.
+    #[schema(example = "1000/10m")]
+    #[serde(deserialize_with = "or_empty")]
+    pub limit: String,
+    /// For `set`: how long it lasts, from `1s` to `366d`. The default is `24h`.
+    #[serde(rename = "for", deserialize_with = "or_empty")]
+    #[schema(example = "48h")]
+    pub duration: String,
+    /// For the audit trail, in at most 500 characters.
+    #[serde(deserialize_with = "or_empty")]
+    pub note: String,
+    /// Your name, for the audit trail.
+    #[serde(deserialize_with = "or_empty")]
+    pub author: String,
+}
+
+fn or_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+impl Order {
+    /// Every mistake that shows without the rules or the store.
+    pub fn mistakes(&self, action: Action) -> Vec<Problem> {
+        let mut mistakes = Vec::new();
+        if action == Action::Set {
+            mistakes.extend(self.limits().err());
+            mistakes.extend(self.lifetime().err());
+        }
+        for (field, text) in [("limit", &self.limit), ("for", &self.duration)] {
+            if action != Action::Set && !text.is_empty() {
+                mistakes.push(Problem::input(field, "only `set` takes this"));
+            }
+        }
+        for (field, text, most) in
+            [("note", &self.note, MAX_NOTE), ("author", &self.author, MAX_AUTHOR)]
+        {
+            if text.chars().count() > most {
+                mistakes.push(Problem::input(field, format!("write at most {most} characters")));
+            }
+        }
+        mistakes
+    }
+
+    pub(super) fn limits(&self) -> Result<Limits, Problem> {
+        self.limit.parse().map_err(|cause| Problem::input("limit", cause))
+    }
+
+    pub(super) fn lifetime(&self) -> Result<Duration, Problem> {
+        if self.duration.trim().is_empty() {
+            return Ok(DEFAULT_DURATION);
+        }
+        match stipend::internal::parse_duration(&self.duration) {
+            Ok(span) if (Duration::from_secs(1)..=MAX_DURATION).contains(&span) => Ok(span),
+            Ok(_) => Err(Problem::input("for", "an override lasts from 1 second to 366 days")),
+            Err(cause) => Err(Problem::input("for", cause)),
+        }
+    }
+
+    pub(super) fn names(&self, rule: &str) -> bool {
+        ["", rule].contains(&self.rule.trim())
+    }
+}
