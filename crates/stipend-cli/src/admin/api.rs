@@ -18,7 +18,7 @@ use utoipa::{OpenApi, ToSchema};
 
 use super::guard::Denial;
 use super::status::{Rules, Status};
-use super::{Admin, Client, State, health};
+use super::{Admin, Client, MAX_BODY, State, health};
 use crate::meter;
 use crate::support::account::Account;
 use crate::support::audit::{Action, Change};
@@ -47,7 +47,13 @@ pub(super) fn routes(admin: &Arc<Admin>) -> Router<Arc<Admin>> {
         .route("/v1/{*rest}", any(async || Problem::NotFound("see /openapi.json".into())))
         .route("/openapi.json", get(async || Json(crate::secret::documented(Document::openapi()))))
         .route("/metrics", get(metrics))
+        .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn_with_state(admin.clone(), require_token))
+}
+
+async fn wrong_method() -> impl IntoResponse {
+    let error = "this path takes another method; see /openapi.json".to_owned();
+    (StatusCode::METHOD_NOT_ALLOWED, Json(Refused { error, field: None }))
 }
 
 async fn require_token(
@@ -92,7 +98,10 @@ impl From<PathRejection> for Problem {
 
 /// An empty body is an empty object, whatever the content type.
 fn read<T: DeserializeOwned>(body: Result<Bytes, BytesRejection>) -> Result<T, Problem> {
-    let body = body.map_err(|rejection| Problem::input("body", rejection.body_text()))?;
+    let body = body.map_err(|rejection| match rejection.status() {
+        StatusCode::PAYLOAD_TOO_LARGE => Problem::TooLarge(MAX_BODY),
+        _ => Problem::input("body", rejection.body_text()),
+    })?;
     let json = if body.trim_ascii().is_empty() { b"{}" } else { &body[..] };
     serde_json::from_slice(json).map_err(|cause| Problem::input("body", cause))
 }

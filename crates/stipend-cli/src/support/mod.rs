@@ -41,6 +41,8 @@ pub enum Problem {
     Input { field: &'static str, cause: String },
     #[error("{0}")]
     NotFound(String),
+    #[error("the body is over {} KiB", .0 >> 10)]
+    TooLarge(usize),
     #[error("{0}")]
     Store(String),
 }

@@ -47,7 +47,6 @@ fn a_bad_call_gets_json_that_names_the_field() {
         ("/v1/users/7/set", r#"{"limit": "5/s", "fore": "1h"}"#, "body"),
         ("/v1/users/7/reset", r#"{"limit": "5/s"}"#, "limit"),
         ("/v1/users/7/reset", "{", "body"),
-        ("/v1/users/7/reset", &huge, "body"),
         ("/v1/users/7/delete", "", "path"),
         ("/v1/users/%FF/reset", "", "path"),
     ] {
@@ -58,7 +57,14 @@ fn a_bad_call_gets_json_that_names_the_field() {
             "{target} {body:.40}"
         );
     }
-    assert!(instance.admin("GET", "/v1/nothing").send().json()["error"].is_string());
+    for (method, target, body, status) in [
+        ("GET", "/v1/nothing", "", 404),
+        ("GET", "/v1/users/7/reset", "", 405),
+        ("POST", "/v1/users/7/reset", &huge, 413),
+    ] {
+        let reply = instance.admin(method, target).body(body).send();
+        assert_eq!((reply.status, reply.json()["error"].is_string()), (status, true));
+    }
     assert_eq!(instance.admin("GET", "/v1/audit").send().json()["audit"], json!([]));
 }
 
