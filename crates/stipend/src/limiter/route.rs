@@ -2,12 +2,14 @@
 //!
 //! Usually that is one place, and the decision is atomic. Otherwise the places are charged in
 //! turn, narrowest key first, and refunded if a later one refuses. That can briefly refuse too
-//! much, and every admission has been paid for in every place.
+//! much, and every admission has been paid for in every place. All the parts share one deadline.
 
 use std::mem;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use super::Limiter;
 use crate::arithmetic::Operation;
@@ -31,10 +33,16 @@ pub(super) struct Dispatched(Vec<(Submitted, Positions)>);
 impl Dispatched {
     pub(super) async fn answer(self) -> Result<Decision, Error> {
         let mut whole = Decision::unlimited();
-        for (submitted, positions) in self.0 {
-            whole.absorb(submitted.answer().await?, &positions);
+        for (answer, positions) in self.answers().await {
+            whole.absorb(answer?, &positions);
         }
         Ok(whole)
+    }
+
+    /// Waited for together, since a part's last moment of grace starts when it is waited for.
+    fn answers(self) -> impl Future<Output = Vec<(Result<Decision, Error>, Positions)>> {
+        let parts = self.0.into_iter();
+        join_all(parts.map(|(submitted, at)| submitted.answer().map(|answer| (answer, at))))
     }
 }
 
@@ -64,13 +72,19 @@ impl Limiter {
         charges: &[Charge<'_>],
         places: impl Iterator<Item = Option<Place>>,
     ) -> Dispatched {
-        self.dispatch_parts(operation, split(charges, places))
+        self.dispatch_parts(operation, &split(charges, places), Instant::now())
     }
 
-    fn dispatch_parts(&self, operation: Operation, parts: Vec<Part<'_>>) -> Dispatched {
-        let submit =
-            |part: Part<'_>| (self.submit(operation, part.place, &part.charges), part.positions);
-        Dispatched(parts.into_iter().map(submit).collect())
+    fn dispatch_parts(
+        &self,
+        operation: Operation,
+        parts: &[Part<'_>],
+        began: Instant,
+    ) -> Dispatched {
+        let submit = |part: &Part<'_>| {
+            (self.submit(operation, part.place, &part.charges, began), part.positions.clone())
+        };
+        Dispatched(parts.iter().map(submit).collect())
     }
 
     fn submit(
@@ -78,9 +92,10 @@ impl Limiter {
         operation: Operation,
         place: Option<Place>,
         charges: &[Charge<'_>],
+        began: Instant,
     ) -> Submitted {
         match self.0.shared.as_ref().zip(place) {
-            Some((shared, place)) => shared.submit(operation, charges, place.lane),
+            Some((shared, place)) => shared.submit(operation, charges, place.lane, began),
             None => Submitted::Answered(Box::new(Ok(self.0.memory.apply(operation, charges)))),
         }
     }
@@ -101,7 +116,7 @@ impl Limiter {
 
         let first = self.places(charges).next().flatten();
         if (1..charges.len()).all(|index| group(self.place(charges, index)) == group(first)) {
-            return self.judge_in(first, operation, charges).await;
+            return self.judge_in(first, operation, charges, Instant::now()).await;
         }
         // Boxed, so that the future of the usual decision stays small.
         if operation == Operation::Peek || charges.iter().any(Charge::can_never_fit) {
@@ -113,32 +128,31 @@ impl Limiter {
         Box::pin(self.take_part_by_part(charges)).await
     }
 
-    /// The call is queued before the future is polled.
-    fn judge_in(
+    async fn judge_in(
         &self,
         place: Option<Place>,
         operation: Operation,
         charges: &[Charge<'_>],
-    ) -> impl Future<Output = Result<Decision, Error>> {
-        let answer = self.submit(operation, place, charges).answer();
-        answer.map(move |answer| answer.or_else(|error| self.fall_back(operation, charges, error)))
+        began: Instant,
+    ) -> Result<Decision, Error> {
+        let answer = self.submit(operation, place, charges, began).answer().await;
+        answer.or_else(|error| self.fall_back(operation, charges, error))
     }
 
     async fn peek_parts(&self, charges: &[Charge<'_>]) -> Result<Decision, Error> {
-        let parts = split(charges, self.places(charges));
-        let peeks: Vec<_> = parts
+        let (parts, began) = (split(charges, self.places(charges)), Instant::now());
+        let peeks = parts
             .iter()
-            .map(|part| self.judge_in(part.place, Operation::Peek, &part.charges))
-            .collect();
+            .map(|part| self.judge_in(part.place, Operation::Peek, &part.charges, began));
         let mut whole = Decision::unlimited();
-        for (part, peek) in parts.iter().zip(peeks) {
-            whole.absorb(peek.await?, &part.positions);
+        for (part, peek) in parts.iter().zip(join_all(peeks).await) {
+            whole.absorb(peek?, &part.positions);
         }
         Ok(whole)
     }
 
     async fn take_part_by_part(&self, charges: &[Charge<'_>]) -> Result<Decision, Error> {
-        let mut parts = split(charges, self.places(charges));
+        let (mut parts, began) = (split(charges, self.places(charges)), Instant::now());
         parts.sort_by_key(|part| {
             (part.charges.iter().map(|charge| charge.key.kind).min(), part.place.is_some())
         });
@@ -148,7 +162,7 @@ impl Limiter {
         while whole.allowed
             && let Some(part) = unasked.split_off_first()
         {
-            let decision = self.judge_in(part.place, Operation::Take, &part.charges).await?;
+            let decision = self.judge_in(part.place, Operation::Take, &part.charges, began).await?;
             if decision.allowed {
                 paid.refunds.push(part.refund(&decision));
             }
@@ -157,13 +171,10 @@ impl Limiter {
         let refunds = mem::take(&mut paid.refunds);
         if !whole.allowed {
             // The parts not yet asked may have a longer wait, and the retry time must be true.
-            let mut rest = self.dispatch_parts(Operation::Settle, refunds).0;
-            let peek = |part: &Part<'_>| {
-                (self.submit(Operation::Peek, part.place, &part.charges), part.positions.clone())
-            };
-            rest.extend(unasked.iter().map(peek));
-            for (submitted, positions) in rest {
-                if let Ok(decision) = submitted.answer().await {
+            let mut rest = self.dispatch_parts(Operation::Settle, &refunds, began);
+            rest.0.extend(self.dispatch_parts(Operation::Peek, unasked, began).0);
+            for (answer, positions) in rest.answers().await {
+                if let Ok(decision) = answer {
                     whole.absorb(decision, &positions);
                 }
             }
@@ -192,7 +203,7 @@ struct Paid<'l, 'a> {
 
 impl Drop for Paid<'_, '_> {
     fn drop(&mut self) {
-        self.limiter.dispatch_parts(Operation::Settle, mem::take(&mut self.refunds));
+        self.limiter.dispatch_parts(Operation::Settle, &self.refunds, Instant::now());
     }
 }
 

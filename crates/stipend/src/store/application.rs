@@ -112,6 +112,7 @@ impl<S: AllowanceStorage> ApplicationStore<S> {
             if saving.await.map_err(|cause| failed("save_allowance", cause))? {
                 return Ok(());
             }
+            batch.is_contended = true;
         }
         let message =
             format!("`save_allowance` reported a lost race {MAX_ATTEMPTS} times in a row");

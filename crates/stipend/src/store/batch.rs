@@ -20,8 +20,13 @@ pub struct Batch {
     pub(crate) calls: Vec<Call>,
     clock: Clock,
     /// Whether this batch asks if a store that was down is back.
-    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
+    #[cfg_attr(
+        not(any(feature = "mysql", feature = "postgres", feature = "redis", feature = "sqlite")),
+        allow(dead_code)
+    )]
     pub(crate) is_probe: bool,
+    /// Set by a store that had to wait for a lock, or lost a race.
+    pub(crate) is_contended: bool,
     #[cfg_attr(
         not(any(feature = "mysql", feature = "postgres", feature = "sqlite")),
         allow(dead_code)
@@ -115,7 +120,16 @@ impl Batch {
             }
             calls[call].positions[charge] = keys.len() - 1;
         }
-        Self { keys, first_uses, calls, clock, is_probe: false, lane: 0, timeout: Duration::MAX }
+        Self {
+            keys,
+            first_uses,
+            calls,
+            clock,
+            is_probe: false,
+            is_contended: false,
+            lane: 0,
+            timeout: Duration::MAX,
+        }
     }
 
     pub(crate) fn probe(charge: Charge<'_>, clock: Clock) -> Self {

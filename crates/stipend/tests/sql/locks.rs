@@ -4,7 +4,7 @@ use stipend::store::SqlStore;
 use stipend::{ErrorKind, KeyKind, Limiter, OnError};
 use stipend_testkit::{Database, Engine};
 
-use crate::{charge, create_users, store, take, user_store};
+use crate::{charge, create_users, eventually, store, take, user_store};
 
 crate::test_on!(servers:
     a_held_row_delays_and_fails_only_its_user,
@@ -78,7 +78,7 @@ async fn a_locked_user_table_leaves_guests_alone(database: Database) {
 }
 
 #[tokio::test]
-async fn a_locked_file_is_busy_and_no_outage() {
+async fn a_lock_on_the_applications_file_is_busy_and_no_outage() {
     let database = Database::start(Engine::Sqlite);
     create_users(&database).await;
     let limiter = failing_open(user_store(&database)).await;
@@ -90,4 +90,20 @@ async fn a_locked_file_is_busy_and_no_outage() {
         application.run("ROLLBACK").await;
         assert_eq!(take(&limiter, charge("1", "100/300d")).await, left);
     }
+}
+
+#[tokio::test]
+async fn a_lasting_lock_is_an_outage_until_the_application_shares_the_file() {
+    let database = Database::start(Engine::Sqlite);
+    let (limiter, charge) = (failing_open(store(&database)).await, charge("1", "100/300d"));
+    let mut operator = database.connect().await;
+    operator.run("BEGIN IMMEDIATE").await;
+    assert!(limiter.take(charge).await.unwrap().is_fallback());
+    assert!(limiter.outage().unwrap().to_string().contains("locked"));
+    operator.run("CREATE TABLE orders (id INT); COMMIT").await;
+    eventually("the store is back", async || limiter.outage().is_none()).await;
+    assert_eq!(take(&limiter, charge).await, 99);
+
+    operator.run("BEGIN IMMEDIATE").await;
+    assert_busy(&limiter, "1").await;
 }

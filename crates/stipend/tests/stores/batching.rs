@@ -34,13 +34,14 @@ async fn a_batch_is_bounded_and_decided_in_arrival_order() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_caller_who_leaves_strands_nobody_and_pays_only_if_sent() {
+async fn a_caller_who_leaves_strands_nobody_and_pays_nothing() {
     let (limiter, map, _) = on_a_map();
     map.inside().delay = ms(10);
     let alice = charge("alice", "10/h");
     assert!(timeout(ms(1), limiter.take(alice)).await.is_err(), "leaves once sent");
     assert!(timeout(ms(1), limiter.take(alice.cost(5))).await.is_err(), "leaves the queue");
-    assert_eq!(limiter.take(alice).await.unwrap().allowance().unwrap().remaining(), 8);
+    assert!(limiter.take(alice).await.unwrap().is_allowed());
+    assert_eq!(remaining(&limiter, alice).await, 9);
 }
 
 #[tokio::test(start_paused = true)]
@@ -85,7 +86,7 @@ async fn a_long_queue_is_refused_and_never_fails_open() {
             Err(error) => assert_eq!(error.kind(), ErrorKind::Busy),
         }
     }
-    assert_eq!((admitted, remaining(&limiter, flood).await), (1024, 1_000_000 - 1024));
+    assert_eq!((admitted, remaining(&limiter, flood).await), (512, 1_000_000 - 512));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod batching;
 mod conformance;
+mod deadline;
 mod map;
 mod outages;
 mod refusals;

@@ -12,7 +12,7 @@ use super::failure::Failure;
 use super::node::Node;
 use super::sentinel::Sentinel;
 
-/// Enough to wait about a second for a slot whose keys are half moved.
+/// In a row. Only nodes that disagree about a slot reach it.
 const MAX_REDIRECTIONS: u32 = 200;
 const MIGRATION_PAUSE: Duration = Duration::from_millis(5);
 
@@ -125,9 +125,10 @@ impl Servers {
                         cluster.set_owner(slot, &node);
                     }
                 }
+                // The slot's keys are half moved. The caller's time-out ends the wait for the rest.
                 ("TRYAGAIN", _, Self::Cluster(cluster)) => {
                     tokio::time::sleep(MIGRATION_PAUSE).await;
-                    (node, is_asking) = (cluster.owner(slot()).await?, false);
+                    (node, is_asking, attempts) = (cluster.owner(slot()).await?, false, 0);
                 }
                 _ => return Err(failure),
             }

@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::SharedStore;
+use super::deadline::too_busy;
 use crate::arithmetic::Operation;
 use crate::store::batch::{Batch, Call};
 use crate::{Decision, Error, ErrorKind};
@@ -17,7 +18,7 @@ use crate::{Decision, Error, ErrorKind};
 const MAX_BATCH: usize = 512;
 const MAX_QUEUED: usize = 65_536;
 
-pub(crate) type Answer = oneshot::Receiver<Result<Decision, Error>>;
+pub(super) type Answer = oneshot::Receiver<Result<Decision, Error>>;
 type Reply = oneshot::Sender<Result<Decision, Error>>;
 
 #[derive(Default)]
@@ -37,7 +38,8 @@ struct Queues {
 struct Queued {
     call: Call,
     reply: Reply,
-    since: Instant,
+    /// When its decision began.
+    began: Instant,
 }
 
 impl Lanes {
@@ -52,7 +54,12 @@ impl Lanes {
 }
 
 impl SharedStore {
-    pub(super) fn enqueue(self: &Arc<Self>, call: Call, lane: u64) -> Result<Answer, Error> {
+    pub(super) fn enqueue(
+        self: &Arc<Self>,
+        call: Call,
+        lane: u64,
+        began: Instant,
+    ) -> Result<Answer, Error> {
         let runtime = self.lanes.runtime()?;
         let (reply, answer) = oneshot::channel();
         let queues = self.lanes.queues.lock();
@@ -63,7 +70,7 @@ impl SharedStore {
                 format!("{MAX_QUEUED} calls are waiting for the store"),
             ));
         }
-        self.join(queues, lane, Queued { call, reply, since: Instant::now() }, &runtime);
+        self.join(queues, lane, Queued { call, reply, began }, &runtime);
         Ok(answer)
     }
 
@@ -86,19 +93,22 @@ impl SharedStore {
 
     async fn send(self: &Arc<Self>, lane: u64, waiting: Vec<Queued>) {
         let outage = self.outage_of(lane);
-        let now = Instant::now();
+        let (now, is_full) = (Instant::now(), waiting.len() == MAX_BATCH);
+        if is_full {
+            self.overload.note();
+        }
         let (mut calls, mut replies) =
             (Vec::with_capacity(waiting.len()), Vec::with_capacity(waiting.len()));
-        for Queued { call, reply, since } in waiting {
+        for Queued { call, reply, began } in waiting {
             let can_lapse = matches!(call.operation, Operation::Take | Operation::Peek);
             if let Some(outage) = &outage {
                 let _ = reply.send(Err(outage.clone()));
-            } else if can_lapse && now - since > self.timeout {
-                let _ = reply
-                    .send(Err(Error::new(ErrorKind::Busy, "the queue for the store is too long")));
+            } else if can_lapse && is_full && now - began > self.timeout / 2 {
+                // Otherwise a long queue would send each call just too late for its answer.
+                let _ = reply.send(Err(too_busy()));
             } else if !can_lapse || !reply.is_closed() {
                 calls.push(call);
-                replies.push((reply, since));
+                replies.push((reply, began));
             }
         }
         if calls.is_empty() {
@@ -114,18 +124,34 @@ impl SharedStore {
             }
             batch.fail_calls(&error);
         }
+        if is_full || batch.is_contended {
+            self.overload.note();
+        }
         if self.refusals.learn(&mut batch.calls, sent, self.clock.timestamp()) {
             self.forget_refusals_about_to_end(lane);
         }
-        for (mut call, (reply, since)) in batch.calls.into_iter().zip(replies) {
+        for (mut call, (reply, began)) in batch.calls.into_iter().zip(replies) {
             if let Some(lane) = call.next_lane.take() {
-                let queued = Queued { call, reply, since };
+                let queued = Queued { call, reply, began };
                 self.join(self.lanes.queues.lock(), lane, queued, &Handle::current());
                 continue;
             }
             let undecided =
                 || Err(Error::new(ErrorKind::Setup, "the store did not call `Batch::decide`"));
-            let _ = reply.send(call.answer.unwrap_or_else(undecided));
+            if let Err(Ok(unheard)) = reply.send(call.answer.take().unwrap_or_else(undecided)) {
+                self.refund(&call, &unheard, lane);
+            }
+        }
+    }
+
+    /// Undoes an admission whose caller has left, or has passed its deadline.
+    fn refund(self: &Arc<Self>, call: &Call, decision: &Decision, lane: u64) {
+        if call.operation == Operation::Take && decision.allowed {
+            let charges = call.charges();
+            let paid = decision.allowances.iter();
+            let refunds: Vec<_> =
+                paid.map(|paid| charges[paid.charge].settlement(paid.at, 0)).collect();
+            self.submit(Operation::Settle, &refunds, lane, Instant::now());
         }
     }
 

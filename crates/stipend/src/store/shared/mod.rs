@@ -1,25 +1,31 @@
 //! What every shared store needs around it: batching, a time-out, outage detection, and the
 //! local repeat of a refusal.
 
+mod deadline;
 mod health;
 mod lanes;
 mod refusals;
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::batch::Call;
 use super::{Batch, Store};
 use crate::arithmetic::Operation;
 use crate::event::Observer;
 use crate::{Charge, Clock, Decision, Error, ErrorKind, Event};
+pub(super) use deadline::within;
+use deadline::{Overload, Pending};
 use health::Health;
-use lanes::{Answer, Lanes};
+use lanes::Lanes;
 use refusals::Refusals;
 
 /// Connecting may include TLS and creating tables, so it gets longer than a decision does.
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Keeps every deadline within what a clock, and a database's settings, can hold.
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(crate) struct SharedStore {
     pub(crate) store: Box<dyn Store>,
@@ -27,6 +33,7 @@ pub(crate) struct SharedStore {
     clock: Clock,
     lanes: Lanes,
     health: Health,
+    overload: Overload,
     refusals: Refusals,
     observer: Observer,
 }
@@ -35,16 +42,14 @@ pub(crate) struct SharedStore {
 pub(crate) enum Submitted {
     /// Boxed, so that the future of a queued call is small.
     Answered(Box<Result<Decision, Error>>),
-    Queued(Answer),
+    Queued(Pending),
 }
 
 impl Submitted {
     pub(crate) async fn answer(self) -> Result<Decision, Error> {
         match self {
             Self::Answered(answer) => *answer,
-            Self::Queued(answer) => answer.await.unwrap_or_else(|_| {
-                Err(Error::new(ErrorKind::Unavailable, "the task that talks to the store ended"))
-            }),
+            Self::Queued(pending) => pending.answer().await,
         }
     }
 }
@@ -56,8 +61,9 @@ impl SharedStore {
         clock: Clock,
         observer: Observer,
     ) -> Arc<Self> {
-        let (lanes, health, refusals) = Default::default();
-        Arc::new(Self { store, timeout, clock, lanes, health, refusals, observer })
+        let (lanes, health, overload, refusals) = Default::default();
+        let timeout = timeout.min(MAX_TIMEOUT);
+        Arc::new(Self { store, timeout, clock, lanes, health, overload, refusals, observer })
     }
 
     pub(crate) async fn connect(self: &Arc<Self>) -> Result<(), Error> {
@@ -79,11 +85,13 @@ impl SharedStore {
     }
 
     /// Queues at once, so that calls in one lane reach the store in the order they were made.
+    /// The time-out counts from `began`.
     pub(crate) fn submit(
         self: &Arc<Self>,
         operation: Operation,
         charges: &[Charge<'_>],
         lane: u64,
+        began: Instant,
     ) -> Submitted {
         if let Some(outage) = self.outage_of(lane) {
             return Submitted::Answered(Box::new(Err(outage)));
@@ -100,35 +108,19 @@ impl SharedStore {
             Operation::Settle | Operation::Reset => self.refusals.forget(&call.keys),
             Operation::Peek | Operation::Renew => {}
         }
-        self.enqueue(call, lane)
-            .map_or_else(|error| Submitted::Answered(Box::new(Err(error))), Submitted::Queued)
+        match self.enqueue(call, lane, began) {
+            Ok(answer) => Submitted::Queued(Pending { shared: self.clone(), answer, began }),
+            Err(error) => Submitted::Answered(Box::new(Err(error))),
+        }
     }
 
     /// Sends one batch. A batch that timed out may have been applied, so it is never repeated.
     async fn transact(&self, batch: &mut Batch) -> Result<(), Error> {
         batch.timeout = self.timeout;
-        let began = tokio::time::Instant::now();
+        let began = Instant::now();
         let done = within(self.timeout, self.store.transact(batch)).await;
         self.observer
             .tell(Event::StoreCall { elapsed: began.elapsed(), error: done.as_ref().err() });
         done
     }
-}
-
-pub(super) async fn within<T>(
-    timeout: Duration,
-    work: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
-    // The last tenth is counted from when we notice that the rest is over. If it was this process
-    // that stalled, the reply is already waiting and only needs its turn.
-    let (mut work, last_tenth) = (pin!(work), timeout / 10);
-    if let Ok(answer) = tokio::time::timeout(timeout - last_tenth, &mut work).await {
-        return answer;
-    }
-    tokio::time::timeout(last_tenth, work).await.unwrap_or_else(|_| {
-        Err(Error::new(
-            ErrorKind::Unavailable,
-            format!("the store did not answer within {timeout:?}"),
-        ))
-    })
 }

@@ -26,8 +26,6 @@ use crate::{Error, ErrorKind};
 
 /// Long enough for another process's batch, and short enough to pass unnoticed.
 const MAIN_LANE_WAIT: Duration = Duration::from_millis(20);
-/// Keeps every wait within what the databases' settings can hold.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// How an attempt deals with locks. Each is tried when the one before it has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,11 +51,12 @@ pub(super) fn held_error() -> Error {
 
 impl Driver {
     pub(super) async fn transact(self: &Arc<Self>, batch: &mut Batch) -> Result<(), Error> {
-        let started = Instant::now();
         let line = if batch.lane == MAIN_LANE { &self.main_line } else { &self.waiting_line };
         let mut session = self.session(line).await;
-        let now =
-            self.decide(&mut session, batch, started).await.map_err(|fault| self.report(fault))?;
+        batch.is_contended = batch.lane == WAITING_LANE;
+        let decided = self.decide(&mut session, batch).await;
+        let judged = self.file_lock.judge(&mut session, decided).await;
+        let now = judged.map_err(|fault| self.report(fault))?;
         self.prune_if_due(now);
         if batch.lane == MAIN_LANE {
             for call in &mut batch.calls {
@@ -74,10 +73,9 @@ impl Driver {
         &self,
         session: &mut Session<'_>,
         batch: &mut Batch,
-        started: Instant,
     ) -> Result<Timestamp, Fault> {
         let dialect = self.dialect();
-        let timeout = batch.timeout.min(LONGEST_TIMEOUT);
+        let (started, timeout) = (session.started, batch.timeout);
         let give_up = started + timeout * 3 / 4;
         session.give_up = give_up;
         let schema = self.schema(session).await?;
@@ -109,6 +107,7 @@ impl Driver {
                 }
                 Err(fault) => fault,
             };
+            batch.is_contended |= fault.is_passing();
             let now = Instant::now();
             approach = match (fault.cause, approach) {
                 (Cause::Rejected, _) if !users.is_empty() => {
@@ -163,7 +162,11 @@ impl Attempt {
         let changes = batch.decide_states(now, states);
         let (to_own, to_users) =
             changes.split_at(changes.partition_point(|(at, _)| *at < own.len()));
-        let writes = users.writes(self.dialect, to_users) + &self.writes(batch, &own, to_own, now);
+        let mut writes =
+            users.writes(self.dialect, to_users) + &self.writes(batch, &own, to_own, now);
+        if batch.is_probe {
+            writes += &self.patience.sql(self.dialect, "try_write", &[]);
+        }
         if writes.is_empty() {
             session.rollback().await?;
         } else {

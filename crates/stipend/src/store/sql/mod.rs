@@ -3,6 +3,7 @@
 mod batches;
 mod databases;
 mod fault;
+mod file_lock;
 mod held;
 mod ids;
 mod prune;
@@ -25,6 +26,7 @@ use super::records::Records;
 use super::{Batch, Store, StoreFuture};
 use crate::{Charge, InvalidValue};
 use databases::Database;
+use file_lock::FileLock;
 use held::HeldUsers;
 use prune::Pruning;
 use schema::Schema;
@@ -74,6 +76,7 @@ struct Driver {
     /// For records and pruning, which must never delay a decision.
     chores_line: Line,
     held: HeldUsers,
+    file_lock: FileLock,
     pruning: Pruning,
 }
 
@@ -91,7 +94,8 @@ impl SqlStore {
     }
 
     fn on(database: Arc<dyn Database>, user_table: Option<UserTable>) -> Self {
-        let (schema, main_line, waiting_line, chores_line, held, pruning) = Default::default();
+        let (schema, main_line, waiting_line, chores_line, held, file_lock, pruning) =
+            Default::default();
         Self(Arc::new(Driver {
             database,
             user_table,
@@ -100,6 +104,7 @@ impl SqlStore {
             waiting_line,
             chores_line,
             held,
+            file_lock,
             pruning,
         }))
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Driver;
 use super::fault::{Cause, Fault};
+use super::file_lock::is_own_file;
 use super::session::Session;
 use super::user_table::CheckedTable;
 use crate::Error;
@@ -31,7 +32,9 @@ pub(super) fn check_version(stored: &str) -> Result<(), Fault> {
 impl Driver {
     pub(super) async fn connect(&self) -> Result<(), Error> {
         self.reopen(&self.chores_line).await?;
-        self.prepare(&mut self.session(&self.chores_line).await).await?;
+        let mut session = self.session(&self.chores_line).await;
+        let prepared = self.prepare(&mut session).await;
+        self.file_lock.judge(&mut session, prepared).await?;
         // Opened now, since a decision's time-out may be too short for a handshake.
         self.reopen(&self.main_line).await?;
         if self.dialect().has_row_locks {
@@ -90,8 +93,7 @@ impl Driver {
 
     async fn create_tables(&self, session: &mut Session<'_>) -> Result<(), Fault> {
         let dialect = self.dialect();
-        if !dialect.has_row_locks && session.chore(&dialect.sql("any_table", &[])).await?.is_empty()
-        {
+        if !dialect.has_row_locks && is_own_file(session).await? {
             session.chore(&dialect.sql("set_up_new_file", &[])).await?;
         }
         let statements = dialect.sql("create_tables", &[("version", &VERSION)]);

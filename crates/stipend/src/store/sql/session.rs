@@ -53,6 +53,7 @@ pub(super) struct Session<'a> {
     driver: &'a Driver,
     idle: MutexGuard<'a, Option<Box<dyn Connection>>>,
     in_transaction: Option<Box<dyn Connection>>,
+    pub(super) started: Instant,
     /// When a chore stops waiting for locks.
     pub(super) give_up: Instant,
 }
@@ -63,12 +64,13 @@ impl Driver {
     }
 
     pub(super) async fn session<'a>(&'a self, line: &'a Line) -> Session<'a> {
-        let idle = line.0.lock().await;
+        let (idle, started) = (line.0.lock().await, Instant::now());
         Session {
             driver: self,
             idle,
             in_transaction: None,
-            give_up: Instant::now() + CHORE_PATIENCE,
+            started,
+            give_up: started + CHORE_PATIENCE,
         }
     }
 
@@ -92,22 +94,26 @@ impl Driver {
 }
 
 impl Session<'_> {
+    pub(super) fn dialect(&self) -> &'static Dialect {
+        self.driver.dialect()
+    }
+
     /// Starts a transaction with statements that change nothing.
     pub(super) async fn begin(
         &mut self,
         patience: Patience,
         reads: &str,
     ) -> Result<Vec<Row>, Fault> {
-        self.start(patience.sql(self.driver.dialect(), "begin", &[]) + reads).await
+        self.start(patience.sql(self.dialect(), "begin", &[]) + reads).await
     }
 
     /// Never repeated, since a reply that was lost may have been a success.
     pub(super) async fn commit(&mut self, writes: String) -> Result<(), Fault> {
-        self.finish(writes + &self.driver.dialect().sql("commit", &[])).await
+        self.finish(writes + &self.dialect().sql("commit", &[])).await
     }
 
     pub(super) async fn rollback(&mut self) -> Result<(), Fault> {
-        self.finish(self.driver.dialect().sql("rollback", &[])).await
+        self.finish(self.dialect().sql("rollback", &[])).await
     }
 
     /// Runs statements that are safe to repeat, outside any transaction.
@@ -128,7 +134,7 @@ impl Session<'_> {
 
     /// Runs statements that are safe to repeat, as one transaction.
     pub(super) async fn atomic_chore(&mut self, statements: &str) -> Result<Vec<Row>, Fault> {
-        let dialect = self.driver.dialect();
+        let dialect = self.dialect();
         let lock = self.give_up.saturating_duration_since(Instant::now()) / 4;
         let patience = Patience { lock, statement: CHORE_PATIENCE, client: CHORE_PATIENCE };
         let begin = patience.sql(dialect, "begin", &[]);
@@ -160,7 +166,7 @@ impl Session<'_> {
         mut connection: Box<dyn Connection>,
         script: String,
     ) -> Result<Vec<Row>, Fault> {
-        let dialect = self.driver.dialect();
+        let dialect = self.dialect();
         let fault = match connection.run(script).await {
             Ok(rows) => {
                 self.in_transaction = Some(connection);

@@ -72,6 +72,11 @@ SELECT 'clock', {now}, version FROM stipend_schema;
 INSERT INTO stipend_allowances (name, state, expires_at) VALUES {rows}
 ON CONFLICT (name) DO UPDATE SET state = excluded.state, expires_at = excluded.expires_at;
 
+-- Leaves nothing behind, and fails where a real write would, as on a full disk.
+-- name: try_write
+{limited} INSERT INTO stipend_allowances (name, state, expires_at) VALUES ('probe', '', 0);
+DELETE FROM stipend_allowances WHERE name = 'probe';
+
 
 -- The user table
 

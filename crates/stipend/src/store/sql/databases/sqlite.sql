@@ -31,8 +31,9 @@ NULL
 -- name: now_for_records
 CAST(unixepoch('subsec') * 1000000 AS INTEGER)
 
--- name: any_table
-SELECT 1 FROM sqlite_schema LIMIT 1;
+-- name: any_other_table
+SELECT 1 FROM sqlite_schema
+WHERE tbl_name NOT GLOB 'stipend_*' AND tbl_name NOT GLOB 'sqlite_*' LIMIT 1;
 
 -- Only for a file of Stipend's own: the mode is lasting, and an application's file is not ours.
 -- name: set_up_new_file
