@@ -5,10 +5,12 @@
 mod certificates;
 mod process;
 pub mod redis;
+mod relay;
 mod sql;
 mod wait;
 
 pub use certificates::Certificates;
 pub use process::Process;
+pub use relay::{Relay, Replies};
 pub use sql::{Connection, Database, Engine};
 pub use wait::{PATIENCE, free_port, wait_until};

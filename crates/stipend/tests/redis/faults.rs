@@ -1,63 +1,24 @@
 //! One server, and what can go wrong with it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::SeqCst};
 use std::time::Duration;
 
 use stipend::{ErrorKind, OnError};
 use stipend_testkit::redis::Redis;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use stipend_testkit::{Relay, Replies};
 
 use crate::{builder, charge, eventually, limiter, spend, spend_once_back};
-
-/// Stands where a load balancer or a name would, between the limiter and a server.
-struct Relay {
-    url: String,
-    target: Arc<AtomicU16>,
-    drops_next_reply: Arc<AtomicBool>,
-}
-
-impl Relay {
-    async fn to(server: &Redis) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("redis://{}", listener.local_addr().unwrap());
-        let relay =
-            Self { url, target: Arc::new(server.port.into()), drops_next_reply: Arc::default() };
-        let (target, drops) = (relay.target.clone(), relay.drops_next_reply.clone());
-        tokio::spawn(async move {
-            while let Ok((client, _)) = listener.accept().await {
-                let server = TcpStream::connect(("127.0.0.1", target.load(SeqCst))).await.unwrap();
-                tokio::spawn(Self::carry(client, server, drops.clone()));
-            }
-        });
-        relay
-    }
-
-    async fn carry(mut client: TcpStream, mut server: TcpStream, drops: Arc<AtomicBool>) {
-        let ((mut requests, mut to_client), (mut replies, mut to_server)) =
-            (client.split(), server.split());
-        let back = async {
-            let mut buffer = [0; 4096];
-            while let Ok(length @ 1..) = replies.read(&mut buffer).await
-                && !drops.swap(false, SeqCst)
-            {
-                let _ = to_client.write_all(&buffer[..length]).await;
-            }
-        };
-        tokio::select! { _ = tokio::io::copy(&mut requests, &mut to_server) => {}, () = back => {} }
-    }
-}
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_take_whose_reply_is_lost_is_not_repeated() {
     let server = Redis::start(&[]);
-    let relay = Relay::to(&server).await;
-    let (limiter, alice) = (limiter(&relay.url), charge("alice", "10/300d"));
+    let relay = Relay::to(server.port);
+    let (limiter, alice) =
+        (limiter(&format!("redis://127.0.0.1:{}", relay.port)), charge("alice", "10/300d"));
     assert_eq!(spend(&limiter, alice).await, 9);
-    relay.drops_next_reply.store(true, SeqCst);
+    relay.treat(Replies::Cut);
     assert_eq!(limiter.take(alice).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    relay.treat(Replies::Passed);
     assert_eq!(spend_once_back(&limiter, alice).await, 7);
 }
 
@@ -66,14 +27,15 @@ async fn a_take_whose_reply_is_lost_is_not_repeated() {
 async fn a_demoted_primary_is_left_though_its_socket_stays_open() {
     let old = Redis::start(&[]);
     let new = Redis::start(&[&format!("replicaof 127.0.0.1 {}", old.port)]);
-    let relay = Relay::to(&old).await;
-    let (limiter, alice) = (limiter(&relay.url), charge("alice", "10/300d"));
+    let relay = Relay::to(old.port);
+    let (limiter, alice) =
+        (limiter(&format!("redis://127.0.0.1:{}", relay.port)), charge("alice", "10/300d"));
     assert_eq!(spend(&limiter, alice).await, 9);
 
     new.catch_up_with(&old);
     new.run::<()>("REPLICAOF NO ONE");
     old.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", new.port));
-    relay.target.store(new.port, SeqCst);
+    relay.point_at(new.port);
     assert_eq!(spend(&limiter, alice).await, 8);
 }
 
@@ -117,6 +79,7 @@ async fn a_frozen_server_gets_prompt_answers_that_follow_on_error() {
 
     server.process.freeze();
     assert!(limiter.take(bob).await.unwrap().is_fallback());
+    eventually("the batch has timed out", async || limiter.outage().is_some()).await;
     for (on_error, expected) in [
         (OnError::Local, [Some(true), Some(true), Some(false)]),
         (OnError::Allow, [Some(true); 3]),

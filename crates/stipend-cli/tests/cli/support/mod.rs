@@ -101,8 +101,13 @@ impl Stipend {
 
     /// With the limits that these arguments of the shell's `ulimit` set.
     pub fn under_ulimit(limits: &str, config: &str) -> Self {
+        Self::after_shell(&format!("ulimit {limits}"), config)
+    }
+
+    /// With what a shell command leaves for the process to inherit.
+    pub fn after_shell(setup: &str, config: &str) -> Self {
         let (folder, mut command) = (Folder::with_config(config), Command::new("sh"));
-        let script = format!(r#"ulimit {limits} && exec "$0" serve --listen 127.0.0.1:0"#);
+        let script = format!(r#"{setup} && exec "$0" serve --listen 127.0.0.1:0"#);
         command.args(["-c", &script]).arg(binary().get_program()).current_dir(folder.path());
         Self::launch(command, folder)
     }
