@@ -45,6 +45,7 @@ impl Driver {
     ) -> Result<Option<Duration>, Fault> {
         let dialect = self.dialect();
         let mut session = self.session(&self.chores_line).await;
+        self.confirm_version(&mut session).await?;
         let Cursor::Allowances { after } = cursor else {
             let script = dialect.sql("prune_records", &[("count", &ROWS_PER_STEP)]);
             let rows = session.atomic_chore(&script).await?;

@@ -33,7 +33,10 @@ impl SqlRecords {
             self.0.schema(&mut session).await?;
             match &script {
                 Script::Reads(reads) => session.chore(reads).await,
-                Script::Writes(writes) => session.atomic_chore(writes).await,
+                Script::Writes(writes) => {
+                    self.0.confirm_version(&mut session).await?;
+                    session.atomic_chore(writes).await
+                }
             }
         };
         within(TIMEOUT, running.map_err(|fault| self.0.report(fault))).await

@@ -51,6 +51,12 @@ impl Driver {
         }
     }
 
+    /// For chores that write: with no traffic, no batch would notice a migration.
+    pub(super) async fn confirm_version(&self, session: &mut Session<'_>) -> Result<(), Fault> {
+        let rows = session.chore(&self.dialect().sql("read_version", &[])).await?;
+        check_version(rows.first().map_or("", |row| row.text(0)))
+    }
+
     /// After a fault that a changed table would cause, the next use checks again.
     pub(super) fn report(&self, fault: Fault) -> Error {
         if matches!(fault.cause, Cause::MissingTable | Cause::Setup) {
