@@ -76,7 +76,7 @@ pub(super) async fn settle(
     let limiter = &call.gate.limiter;
     let Some((stub, text)) = Stub::verify(call.config.secret.as_deref(), &receipt) else {
         return Err(Rejection::malformed(
-            "`receipt`: it is damaged, or was signed with another token or secret",
+            "`receipt`: it is damaged, signed with another token or secret, or from another version",
         ));
     };
     if stub.has_expired(limiter) {
