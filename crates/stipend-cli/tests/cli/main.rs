@@ -5,6 +5,7 @@ mod commands;
 mod connections;
 mod database_init;
 mod database_users;
+mod formats;
 mod framing;
 mod identity;
 mod jwt;

@@ -3,6 +3,7 @@
 mod batching;
 mod conformance;
 mod deadline;
+mod formats;
 mod map;
 mod outages;
 mod refusals;
