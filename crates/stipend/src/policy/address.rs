@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use compact_str::{CompactString, format_compact};
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 
 use super::Request;
 use crate::InvalidValue;
@@ -15,11 +15,11 @@ pub(super) struct Networks(Vec<IpNet>);
 impl Networks {
     pub(super) fn add(&mut self, text: &str) -> Result<(), InvalidValue> {
         let trimmed = text.trim();
-        let single = || trimmed.parse().map(|address: IpAddr| address.to_canonical().into());
+        let single = || trimmed.parse().map(|address: IpAddr| address.into());
         let network = trimmed.parse().or_else(|_| single()).map_err(|_| {
             invalid!("{text:?} is not an address or a network; write it as in `192.0.2.1` or `10.0.0.0/8`")
         })?;
-        self.0.push(network);
+        self.0.push(canonical(network)?);
         Ok(())
     }
 
@@ -40,6 +40,18 @@ pub(super) fn client(request: &Request<'_>, trusted: &Networks) -> Option<IpAddr
         (stated, peer) => stated.or(peer)?,
     };
     Some(client.to_canonical())
+}
+
+/// Addresses are compared in their IPv4 form, so `::ffff:10.0.0.0/104` as written would hold none.
+fn canonical(network: IpNet) -> Result<IpNet, InvalidValue> {
+    let (IpAddr::V6(_), IpAddr::V4(address)) = (network.addr(), network.addr().to_canonical())
+    else {
+        return Ok(network);
+    };
+    let bits = network.prefix_len().checked_sub(96);
+    bits.and_then(|bits| Ipv4Net::new(address, bits).ok()).map(IpNet::V4).ok_or_else(|| {
+        invalid!("`{network}` has an IPv4 address in a wider IPv6 network; leave out `::ffff:`")
+    })
 }
 
 /// Walks `X-Forwarded-For` from the right, since each proxy appends its own peer and whatever lies
@@ -92,6 +104,17 @@ pub(super) fn key_id(address: IpAddr, ipv6_prefix: u8) -> CompactString {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_network_of_mapped_addresses_is_its_ipv4_network() {
+        let mut networks = Networks::default();
+        networks.add("::ffff:10.0.0.0/104").unwrap();
+        networks.add("::ffff:192.0.2.1").unwrap();
+        let addresses = ["10.1.2.3", "::ffff:10.1.2.3", "192.0.2.1", "11.0.0.0", "192.0.2.2"];
+        let held = addresses.map(|address| networks.contains(address.parse().unwrap()));
+        assert_eq!(held, [true, true, true, false, false]);
+        assert!(networks.add("::ffff:10.0.0.0/8").unwrap_err().to_string().contains("leave out"));
+    }
 
     #[test]
     fn an_address_is_written_as_the_standard_library_writes_it() {
