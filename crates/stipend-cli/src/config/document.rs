@@ -99,7 +99,7 @@ fn reword(message: &str) -> String {
         return "expected a table, as in `{ key = \"value\" }`, and found text".to_owned();
     }
     message
-        .replace("expected u8", "expected a whole number from 0 to 255")
+        .replace("expected u8", "expected a whole number from 0 to 255, without quotes")
         .replace("expected u64", "expected a whole number of 0 or more, without quotes")
         .replace("expected usize", "expected a whole number of 0 or more, without quotes")
         .replace("expected a boolean", "expected true or false, without quotes")

@@ -77,7 +77,7 @@ impl RuleBuilder {
                 name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
             if !is_plain || !(1..=MAX_NAME).contains(&name.len()) {
                 return Err(invalid!(
-                    "{name:?} is not a name; use 1 to {MAX_NAME} letters, digits, `-`, `_` or `.`"
+                    "{name:?} is not a name; use 1 to {MAX_NAME} ASCII letters, digits, `-`, `_` or `.`"
                 ));
             }
             rule.name = name.to_owned();

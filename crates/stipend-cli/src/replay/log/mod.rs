@@ -61,6 +61,9 @@ impl Parser {
         let kept = &self.kept_headers;
         match &self.format {
             Format::Known if line.starts_with(b"{") => json::parse(line, kept),
+            Format::Known if line == b"[" || line.starts_with(b"[{") => {
+                Err("this is a JSON array; `jq -c '.[]'` puts each object on a line".into())
+            }
             Format::Known => combined::parse(line, kept),
             Format::Nginx(format) => format.parse(line, kept),
             Format::Fields(fields) => fields::parse(fields, line, kept),

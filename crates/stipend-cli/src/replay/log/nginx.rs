@@ -6,6 +6,8 @@ use super::draft::{Draft, Part};
 use super::text::{find_unescaped, unescape};
 use super::{Cause, Entry, KeptHeaders};
 
+const LOCAL_TIME_LENGTH: usize = "01/May/2025:13:55:36 +0000".len();
+
 #[derive(Clone, Debug)]
 pub struct LogFormat {
     prefix: String,
@@ -108,7 +110,9 @@ impl LogFormat {
         let mut draft = Draft::new(kept_headers);
         for (index, variable) in self.variables.iter().enumerate() {
             let length = match self.variables.get(index + 1) {
-                _ if !variable.suffix.is_empty() => variable.length(rest),
+                next if !variable.suffix.is_empty() => next
+                    .and_then(|next| variable.length_before(next, rest))
+                    .or_else(|| variable.length(rest)),
                 Some(next) if next.starts_with_slash() => memchr::memchr(b'/', rest),
                 Some(_) => Some(0),
                 None => Some(rest.len()),
@@ -130,12 +134,26 @@ impl Variable {
         matches!(self.part, Some(Part::Target | Part::Path))
     }
 
+    /// A client chooses its user name, spaces and brackets included, so that ends only where the
+    /// time that follows it fits.
+    fn length_before(&self, next: &Self, text: &[u8]) -> Option<usize> {
+        if self.part != Some(Part::Login) || next.name != "time_local" {
+            return None;
+        }
+        let suffix = self.suffix.as_bytes();
+        memchr::memchr_iter(suffix[0], text).find(|&at| {
+            let after =
+                text[at..].strip_prefix(suffix).and_then(|time| time.get(LOCAL_TIME_LENGTH..));
+            after.is_some_and(|after| after.starts_with(next.suffix.as_bytes()))
+        })
+    }
+
     /// The length of this variable's value at the start of `text`.
     fn length(&self, text: &[u8]) -> Option<usize> {
         let suffix = self.suffix.as_bytes();
         // These values have spaces and punctuation of their own.
         let mut from = match self.name.as_str() {
-            "time_local" => "01/May/2025:13:55:36 +0000".len(),
+            "time_local" => LOCAL_TIME_LENGTH,
             "time_iso8601" => "2025-05-01T13:55:36Z".len(),
             "request" if suffix[0] == b' ' && !text.starts_with(b"- ") => {
                 memchr::memmem::find(text, b" HTTP/").map_or(0, |at| at + 1)

@@ -105,3 +105,11 @@ fn a_file_with_no_readable_line_is_an_error_that_shows_the_formats() {
         "with its zone",
     );
 }
+
+#[test]
+fn a_json_array_is_named() {
+    let array = json!([{"time": 1, "user": "alice"}]);
+    for log in [format!("{array}"), format!("{array:#}")] {
+        assert_has(&Replay::rule(RULE, log).run(&[]).stderr, "Line 1: this is a JSON array");
+    }
+}

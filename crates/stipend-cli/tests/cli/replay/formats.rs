@@ -117,3 +117,14 @@ fn the_fields_of_other_json_can_be_named() {
     assert_has(&replay.error(&["--field", "ip=a"]), "time=KEY");
     assert_has(&replay.error(&["--field", "when=a"]), "header:NAME");
 }
+
+#[test]
+fn a_user_name_that_looks_like_a_time_does_not_hide_its_request() {
+    let format = r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent"#;
+    for user in ["a [b", "a [01/May/2025:13:55:36 +0000]"] {
+        let log = super::line("192.0.2.1", user, 1, "GET /", 200);
+        let replay = Replay::rule("by = 'user'\nlimit = '1/h'", log);
+        assert_eq!(replay.report(&["--log-format", format])["from"], "2025-05-12T00:00:01Z");
+        assert_eq!(replay.each("user", &["--log-format", format]), replay.each("user", &[]));
+    }
+}
