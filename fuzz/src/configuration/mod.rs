@@ -1,0 +1,68 @@
+//! The configuration's text and its rules. The input is a file with nothing but `[[rule]]`s.
+//!
+//! The other sections open files and need the whole binary.
+#![allow(dead_code)]
+
+#[path = "../../../crates/stipend-cli/src/config/document.rs"]
+mod document;
+#[path = "../../../crates/stipend-cli/src/config/look_alike.rs"]
+mod look_alike;
+#[path = "../../../crates/stipend-cli/src/config/mistake.rs"]
+mod mistake;
+#[path = "../../../crates/stipend-cli/src/config/response.rs"]
+mod response;
+#[path = "../../../crates/stipend-cli/src/config/rule.rs"]
+mod rule;
+#[path = "../../../crates/stipend-cli/src/config/value.rs"]
+mod value;
+
+use serde::Deserialize;
+
+use crate::failure::Failure;
+use document::Document;
+use value::List;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    rule: List<rule::Section>,
+}
+
+/// A file reads the same as Windows saves it, and a mistake's place is in the file.
+pub fn check(input: &[u8]) -> Option<()> {
+    let [text] = crate::fields(input)?;
+    let rules = match read(text) {
+        Ok(rules) => rules,
+        Err(failure) => {
+            check_place(text, &failure.to_string());
+            return None;
+        }
+    };
+    // A string of several lines keeps its line ends.
+    if !["\r", "'''", "\"\"\""].iter().any(|mark| text.contains(mark)) {
+        let saved = format!("\u{feff}# A comment.\n{}\n", text.trim_start_matches('\u{feff}'));
+        assert_eq!(read(&saved.replace('\n', "\r\n")).unwrap(), rules);
+    }
+    Some(())
+}
+
+/// Each rule's settings.
+fn read(text: &str) -> Result<Vec<Vec<(&'static str, String)>>, Failure> {
+    let document = Document::parse("file", text, |_| {})?;
+    let File { rule: sections } = document.read()?;
+    let settings = |(index, section): (usize, &rule::Section)| {
+        let rule = section.rule("user", &sections[..index], sections.len());
+        let located =
+            |mistake: mistake::Mistake| document.locate(&mistake.within(&format!("rule.{index}")));
+        Ok(rule.map_err(located)?.settings())
+    };
+    sections.iter().enumerate().map(settings).collect()
+}
+
+fn check_place(text: &str, message: &str) {
+    let place: Vec<usize> =
+        message.split(':').skip(1).map_while(|part| part.parse().ok()).collect();
+    let [line, column, ..] = place[..] else { panic!("no place in: {message}") };
+    let line = text.split('\n').nth(line - 1).expect(message);
+    assert!(column <= line.chars().count() + 1, "{message}");
+}

@@ -1,0 +1,49 @@
+//! Who the client is. The input is a trusted network, and then the values of `X-Forwarded-For`.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use http::{HeaderMap, HeaderValue};
+use ipnet::IpNet;
+use stipend::policy::{Policy, Request};
+
+const STRANGER: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 9));
+
+/// Nothing that a stranger writes changes who they are taken for.
+pub fn check(input: &[u8]) -> Option<()> {
+    let mut lines = input.split(|&byte| byte == b'\n');
+    let network = str::from_utf8(lines.next()?).ok()?;
+    let policy = Policy::builder().trusted_proxy(network).build().ok()?;
+    let proxy: IpAddr = network.trim().split('/').next()?.parse().ok()?;
+    assert!(policy.trusts(proxy), "{network} does not hold its own address");
+
+    let sent: Vec<&[u8]> = lines.collect();
+    let client = |peer, lines: &[&[u8]]| {
+        let mut headers = HeaderMap::new();
+        for line in lines {
+            headers.append("x-forwarded-for", HeaderValue::from_bytes(line).ok()?);
+        }
+        let request = Request::new("GET", "/").with_peer(peer).with_headers(&headers);
+        let address = policy.client_address(&request).expect("there is a peer");
+        check_id(address, &policy.client_id(&request).unwrap());
+        Some(address)
+    };
+    let found = client(proxy, &sent)?;
+    let joined = sent.join(&b", "[..]);
+    assert_eq!(client(proxy, &[&joined]), Some(found));
+    assert_eq!(client(proxy, &[&joined, proxy.to_string().as_bytes()]), Some(found));
+
+    if !policy.trusts(STRANGER) {
+        assert_eq!(client(STRANGER, &sent), Some(STRANGER));
+        let passed_on = [&joined[..], format!(", {STRANGER}").as_bytes()].concat();
+        assert_eq!(client(proxy, &[&passed_on]), Some(STRANGER));
+    }
+    Some(())
+}
+
+/// One client has one id, however its address was spelt.
+fn check_id(address: IpAddr, id: &str) {
+    match address.to_canonical() {
+        IpAddr::V4(address) => assert_eq!(id, address.to_string()),
+        address => assert_eq!(id, IpNet::new(address, 56).unwrap().trunc().to_string()),
+    }
+}

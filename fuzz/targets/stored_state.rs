@@ -1,0 +1,5 @@
+//! Fuzzes `stipend_fuzz::stored_state`.
+
+#![cfg_attr(fuzzing, no_main)]
+
+stipend_fuzz::target!(stored_state);
