@@ -17,5 +17,6 @@ mod replay;
 mod schema;
 mod stores;
 mod support;
+mod surface;
 mod tls;
 mod ways_in;

@@ -28,6 +28,7 @@ pub struct Record {
 }
 
 /// Named lists of records, each in the byte order of its keys.
+#[doc(hidden)]
 pub trait Records: Send + Sync + 'static {
     /// Adds or replaces records. Each list that they name then keeps only its last `keep` keys.
     fn put(&self, records: Vec<Record>, keep: usize) -> StoreFuture<'_>;
