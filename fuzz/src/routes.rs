@@ -21,7 +21,9 @@ pub fn check(input: &[u8]) -> Option<()> {
         assert_eq!(is_spared, matches(route.as_bytes(), target.as_bytes()));
     }
     if is_spared {
-        for spelling in spellings(target) {
+        // A class may leave out a letter's capital on purpose.
+        let capitals = (!route.contains('[')).then(|| target.to_ascii_uppercase());
+        for spelling in spellings(target).into_iter().chain(capitals) {
             assert!(meets(&only, &spelling), "{spelling} escapes");
         }
         assert!(meets(&except, &format!("{target}/../other")));
@@ -44,10 +46,9 @@ fn is_plain(path: &str) -> bool {
 }
 
 /// What some server takes for the same path.
-fn spellings(path: &str) -> [String; 11] {
+fn spellings(path: &str) -> [String; 10] {
     let escaped: String = path.bytes().skip(1).map(|byte| format!("%{byte:02x}")).collect();
     [
-        path.to_ascii_uppercase(),
         format!("/{escaped}"),
         format!("/{}", escaped.replace('%', "%25")),
         path.replace('/', "//"),

@@ -22,12 +22,40 @@ pub(super) struct Route {
     /// Empty for every method.
     methods: Vec<String>,
     as_written: GlobMatcher,
-    /// In lower case and with no trailing slash, like the paths it is given.
-    loose: GlobMatcher,
-    /// For `/v1/*`, `/v1`: many routers treat that as `/v1/`.
-    parent: Option<GlobMatcher>,
+    /// In lower case, like the paths it is given.
+    lowered: Loose,
+    /// For a pattern with a class, whose meaning changes with its letter case: `[!A]` holds `a`.
+    cased: Option<Loose>,
     /// The runs of plain text in the pattern, in lower case.
     words: Vec<String>,
+}
+
+/// A pattern that matches tidied paths.
+#[derive(Clone)]
+struct Loose {
+    /// With no trailing slash.
+    whole: GlobMatcher,
+    /// For `/v1/*`, `/v1`: many routers treat that as `/v1/`.
+    parent: Option<GlobMatcher>,
+}
+
+impl Loose {
+    fn new(pattern: &str) -> Result<Self, globset::Error> {
+        let bare = pattern.strip_suffix('/').filter(|bare| !bare.is_empty());
+        Ok(Self {
+            whole: compile(bare.unwrap_or(pattern))?,
+            parent: pattern.strip_suffix("/*").map(compile).transpose()?,
+        })
+    }
+
+    fn matches(&self, path: &str) -> bool {
+        self.whole.is_match(path)
+            || self.parent.as_ref().is_some_and(|parent| parent.is_match(path))
+    }
+}
+
+fn compile(pattern: &str) -> Result<GlobMatcher, globset::Error> {
+    Ok(GlobBuilder::new(pattern).backslash_escape(true).build()?.compile_matcher())
 }
 
 impl Route {
@@ -42,12 +70,14 @@ impl Route {
             return false;
         }
         let tidy = lower_case(&request.tidy);
-        self.loose.is_match(&*tidy)
-            // Lowering the path could take it out of a class such as `[!a]`.
+        let is_untidy = request.literal != request.tidy;
+        self.lowered.matches(&tidy)
+            || (is_untidy && self.lowered.whole.is_match(&*lower_case(&request.literal)))
+            // Lowering can change a letter's length, which `?` counts.
             || (tidy != request.tidy && self.as_written.is_match(&*request.tidy))
-            || self.parent.as_ref().is_some_and(|parent| parent.is_match(&*tidy))
-            || (request.literal != request.tidy
-                && self.loose.is_match(&*lower_case(&request.literal)))
+            || self.cased.as_ref().is_some_and(|cased| {
+                cased.matches(&request.tidy) || self.as_written.is_match(&*request.literal)
+            })
             || request
                 .obscure
                 .as_ref()
@@ -113,21 +143,17 @@ impl FromStr for Route {
             path = path.replace("**", "*");
         }
 
-        let compile = |pattern: &str| {
-            let glob = GlobBuilder::new(pattern).backslash_escape(true).build();
-            glob.map(|glob| glob.compile_matcher())
-                .map_err(|error| wrong(&error.kind().to_string()))
-        };
-        let lower = percent_decode_str(&path).decode_utf8_lossy().to_lowercase();
+        let malformed = |error: globset::Error| wrong(&error.kind().to_string());
+        let decoded = percent_decode_str(&path).decode_utf8_lossy();
+        let lower = decoded.to_lowercase();
+        let cased = decoded.contains('[').then(|| Loose::new(&decoded));
         let plain = lower.split('[').map(|piece| piece.rsplit(']').next().unwrap_or_default());
         Ok(Self {
             text: format!("{} {path}", methods.join(",")).trim_start().to_owned(),
             methods,
-            as_written: compile(&path)?,
-            loose: compile(
-                lower.strip_suffix('/').filter(|bare| !bare.is_empty()).unwrap_or(&lower),
-            )?,
-            parent: lower.strip_suffix("/*").map(compile).transpose()?,
+            as_written: compile(&path).map_err(malformed)?,
+            lowered: Loose::new(&lower).map_err(malformed)?,
+            cased: cased.transpose().map_err(malformed)?,
             words: plain
                 .flat_map(|piece| piece.split(['/', '*', '?', '\\']))
                 .map(String::from)

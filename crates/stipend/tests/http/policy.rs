@@ -70,6 +70,15 @@ fn no_respelling_escapes_a_pattern_with_wildcards_classes_or_escapes() {
 }
 
 #[test]
+fn a_class_of_capitals_keeps_its_meaning() {
+    let rig = Rig::new([by_address("1/h").only("/[!A-Z]/list/").only("/x/[!B]/*")]);
+    for path in ["/a/list/", "/a/list", "//a/%6cist", "/x/b/1", "/x/b"] {
+        assert!(rig.meets(request("GET", path)).is_some(), "{path}");
+    }
+    assert_eq!(rig.meets(request("GET", "/A/list/")), None);
+}
+
+#[test]
 fn no_respelling_reaches_an_exception() {
     let rig = Rig::new([by_address("1/h")
         .except("/health")
