@@ -1,9 +1,12 @@
 //! One decision, from the charges to the answer.
 
+mod attempt;
 mod builder;
 mod fallback;
 mod receipt;
 mod route;
+#[cfg(feature = "http")]
+mod settlement;
 mod wait;
 
 use std::fmt;

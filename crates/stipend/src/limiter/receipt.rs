@@ -10,7 +10,6 @@ use super::route::Dispatched;
 use super::{Limiter, check_cost};
 use crate::arithmetic::{LEASE, Operation};
 use crate::charge::OwnedCharge;
-use crate::random::random;
 use crate::store::place::Place;
 use crate::time::Timestamp;
 use crate::{Charge, Decision, Error};
@@ -53,89 +52,7 @@ struct Taken {
     position: usize,
     charge: OwnedCharge,
     at: Timestamp,
-    /// Where it was counted, which in an outage is not where it belongs.
     place: Option<Place>,
-}
-
-impl Limiter {
-    /// One try at the charges, with any store.
-    pub(super) async fn attempt(&self, charges: &[Charge<'_>]) -> Result<Decision, Error> {
-        if self.0.shared.is_none() {
-            return Ok(self.take_in_memory(charges));
-        }
-        if !Receipt::is_needed(charges) {
-            return self.judge(Operation::Take, charges).await;
-        }
-        let mut charges = charges.to_vec();
-        let lease = Some(random() >> 11);
-        charges.iter_mut().for_each(|charge| charge.terms.lease = lease);
-
-        let mut unanswered = Unanswered { limiter: self, charges: &charges };
-        let mut decision = self.judge(Operation::Take, &charges).await?;
-        unanswered.charges = &[];
-        if decision.allowed {
-            let receipt = Receipt::new(self, &charges, &decision);
-            if !receipt.0.slots.is_empty() {
-                tokio::spawn(renew(Arc::downgrade(&receipt.0)));
-            }
-            decision.receipt = Some(receipt);
-        }
-        Ok(decision)
-    }
-}
-
-#[cfg(any(feature = "tower", feature = "actix"))]
-impl Limiter {
-    /// Gives back the charges of an admission that its receipt does not cover.
-    pub(crate) fn refund_final_charges(&self, charges: &[Charge<'_>], decision: &Decision) {
-        let (mut refunds, mut places) = (Vec::new(), Vec::new());
-        for allowance in decision.allowances() {
-            let charge = charges[allowance.charge];
-            if !Receipt::is_needed(charge.as_ref()) {
-                refunds.push(charge.settlement(allowance.at, 0));
-                places
-                    .push(self.place(charges, allowance.charge).filter(|_| !decision.is_fallback));
-            }
-        }
-        self.dispatch(Operation::Settle, &refunds, places.into_iter());
-    }
-}
-
-#[cfg(feature = "http")]
-impl Limiter {
-    /// Starts settlements that no [`Receipt`] of this process keeps.
-    pub(crate) fn settle_charges(
-        &self,
-        charges: &[Charge<'_>],
-        in_memory: &[bool],
-    ) -> impl Future<Output = Result<Decision, Error>> + Send + use<> {
-        let places =
-            (0..charges.len()).map(|at| self.place(charges, at).filter(|_| !in_memory[at]));
-        self.dispatch(Operation::Settle, charges, places).answer()
-    }
-}
-
-/// Frees the slots of a take whose caller left before the answer. Freeing a lease that was never
-/// granted does nothing.
-struct Unanswered<'a> {
-    limiter: &'a Limiter,
-    charges: &'a [Charge<'a>],
-}
-
-impl Drop for Unanswered<'_> {
-    fn drop(&mut self) {
-        let slots: Vec<_> = self.charges.iter().copied().filter(Charge::holds_slot).collect();
-        let places = (0..slots.len()).map(|index| self.limiter.place(&slots, index));
-        self.limiter.dispatch(Operation::Settle, &slots, places);
-    }
-}
-
-async fn renew(open: Weak<Open>) {
-    loop {
-        tokio::time::sleep(RENEWAL_PAUSE).await;
-        let Some(open) = open.upgrade() else { return };
-        open.dispatch_slots(Operation::Renew);
-    }
 }
 
 impl Receipt {
@@ -153,11 +70,18 @@ impl Receipt {
                 (false, true) => &mut estimates,
                 (false, false) => continue,
             };
-            let place = limiter.place(charges, position).filter(|_| !allowance.is_fallback);
+            let place = limiter.place_counted(charges, allowance);
             open.push(Taken { position, charge: charge.into(), at: allowance.at, place });
         }
         let (estimates, settled) = (Mutex::new(estimates), Mutex::new(Decision::unlimited()));
         Self(Arc::new(Open { limiter: limiter.clone(), estimates, slots, settled }))
+    }
+
+    /// Renews the slots' leases in the background, for as long as the receipt lives.
+    pub(super) fn keep_leases(&self) {
+        if self.holds_slots() {
+            tokio::spawn(renew(Arc::downgrade(&self.0)));
+        }
     }
 
     /// Replaces every estimate with `true_cost`. Only the first call does anything, and it is not
@@ -200,7 +124,6 @@ impl Receipt {
         !self.0.estimates.lock().is_empty()
     }
 
-    #[cfg(feature = "http")]
     pub(crate) fn holds_slots(&self) -> bool {
         !self.0.slots.is_empty()
     }
@@ -221,6 +144,14 @@ impl Receipt {
             .iter()
             .find(|allowance| allowance.charge == position)
             .copied()
+    }
+}
+
+async fn renew(open: Weak<Open>) {
+    loop {
+        tokio::time::sleep(RENEWAL_PAUSE).await;
+        let Some(open) = open.upgrade() else { return };
+        open.dispatch_slots(Operation::Renew);
     }
 }
 

@@ -15,7 +15,7 @@ use super::Limiter;
 use crate::arithmetic::Operation;
 use crate::store::place::Place;
 use crate::store::shared::Submitted;
-use crate::{Charge, Decision, Error};
+use crate::{Allowance, Charge, Decision, Error};
 
 type Positions = SmallVec<[usize; 2]>;
 
@@ -50,6 +50,11 @@ impl Limiter {
     pub(super) fn place(&self, charges: &[Charge<'_>], index: usize) -> Option<Place> {
         let shared = self.0.shared.as_ref().filter(|_| charges[index].limit().has_state())?;
         shared.store.place(charges, index)
+    }
+
+    /// Where an admission counted one of its charges, which in an outage is not where it belongs.
+    pub(super) fn place_counted(&self, charges: &[Charge<'_>], paid: &Allowance) -> Option<Place> {
+        self.place(charges, paid.charge).filter(|_| !paid.is_fallback)
     }
 
     fn places(&self, charges: &[Charge<'_>]) -> impl Iterator<Item = Option<Place>> {

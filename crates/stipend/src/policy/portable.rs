@@ -70,7 +70,7 @@ impl Outcome {
                 let flags = [
                     (ESTIMATE, settles_all || settles(found)),
                     (SHADOW, found.rule.shadow),
-                    (IN_MEMORY, decision.is_fallback || !limiter.is_shared()),
+                    (IN_MEMORY, allowance.is_fallback || !limiter.is_shared()),
                 ];
                 text.push('\n');
                 text.extend(flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag));
