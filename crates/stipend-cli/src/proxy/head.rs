@@ -4,45 +4,43 @@ use std::net::IpAddr;
 
 use compact_str::ToCompactString;
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE,
+    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, Entry, HOST, TE, TRANSFER_ENCODING, UPGRADE,
 };
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, Version};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
+use smallvec::SmallVec;
 
 use crate::config::UpstreamUrl;
-use crate::serve::listener::OverTls;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+const HTTP: HeaderValue = HeaderValue::from_static("http");
+const HTTPS: HeaderValue = HeaderValue::from_static("https");
 
 /// The connection that a request came on.
 pub(super) struct Hop {
     pub(super) peer: IpAddr,
     pub(super) is_trusted: bool,
+    pub(super) is_tls: bool,
     pub(super) is_websocket: bool,
 }
 
 /// Only WebSocket: a tunnel to HTTP/2 would carry any number of requests for the price of one.
-pub(super) fn wants_websocket(request: &Request<Incoming>) -> bool {
+pub(super) fn wants_websocket<B>(request: &Request<B>) -> bool {
     request.version() == Version::HTTP_11
         && lists(request.headers(), &UPGRADE, "websocket")
         && lists(request.headers(), &CONNECTION, "upgrade")
 }
 
-pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstream: &UpstreamUrl) {
-    let host = match request.uri().authority() {
-        Some(authority) => authority.as_str().parse().ok(),
-        None => request
-            .headers()
-            .get(HOST)
-            .cloned()
-            .or_else(|| upstream.authority.as_str().parse().ok()),
-    };
+pub(super) fn rewrite_request(request: &mut Request<impl Body>, hop: &Hop, upstream: &UpstreamUrl) {
+    let sent_host = request.headers().get(HOST).filter(|_| request.uri().authority().is_none());
+    let host = sent_host
+        .cloned()
+        .or_else(|| request.uri().authority().unwrap_or(&upstream.authority).as_str().parse().ok());
     let length = request.body().size_hint().exact();
     let came_as_http2 = request.version() == Version::HTTP_2;
-    let scheme = if request.extensions().get::<OverTls>().is_some() { "https" } else { "http" };
     let headers = request.headers_mut();
     let accepts_trailers = lists(headers, &TE, "trailers");
 
@@ -54,7 +52,7 @@ pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstre
     if came_as_http2 && headers.remove(CONTENT_LENGTH).is_some() {
         length.and_then(|length| headers.insert(CONTENT_LENGTH, length.into()));
     }
-    add_forwarding(headers, hop.peer, scheme, host.as_ref());
+    add_forwarding(headers, hop, host.as_ref());
     if hop.is_websocket {
         add_websocket(headers);
     }
@@ -62,18 +60,21 @@ pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstre
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
 
-    let target = request.uri().path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+    let target =
+        |uri: &Uri| uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
     if upstream.is_http2 {
         let authority = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let uri = Uri::builder()
             .scheme(if upstream.is_tls { Scheme::HTTPS } else { Scheme::HTTP })
             .authority(authority.unwrap_or(upstream.authority.clone()));
-        *request.uri_mut() = uri.path_and_query(target).build().unwrap_or_default();
+        *request.uri_mut() = uri.path_and_query(target(request.uri())).build().unwrap_or_default();
         *request.version_mut() = Version::HTTP_2;
         request.headers_mut().remove(HOST);
         return;
     }
-    *request.uri_mut() = target.into();
+    if request.uri().authority().is_some() {
+        *request.uri_mut() = target(request.uri()).into();
+    }
     *request.version_mut() = Version::HTTP_11;
     let headers = request.headers_mut();
     host.and_then(|host| headers.insert(HOST, host));
@@ -81,7 +82,7 @@ pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstre
         headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
     // HTTP/2 may send each cookie as a field of its own, and HTTP/1.1 may not.
-    if came_as_http2 && let Some(cookies) = joined(headers, &COOKIE, "; ", None) {
+    if came_as_http2 && let Some(cookies) = joined(headers.get_all(COOKIE), "; ", None) {
         headers.insert(COOKIE, cookies);
     }
 }
@@ -89,8 +90,10 @@ pub(super) fn rewrite_request(request: &mut Request<Incoming>, hop: &Hop, upstre
 pub(super) fn rewrite_response<B>(response: &mut Response<B>, is_websocket: bool) {
     // hyper answers in the client's version, and would otherwise copy an upstream's HTTP/1.0.
     *response.version_mut() = Version::HTTP_11;
-    let is_chunked = response.headers().contains_key(TRANSFER_ENCODING);
-    remove_hop_by_hop(response.headers_mut(), |name| is_chunked && name == CONTENT_LENGTH);
+    if response.headers().contains_key(TRANSFER_ENCODING) {
+        response.headers_mut().remove(CONTENT_LENGTH);
+    }
+    remove_hop_by_hop(response.headers_mut(), |_| false);
     if is_websocket {
         add_websocket(response.headers_mut());
     }
@@ -110,16 +113,15 @@ fn remove_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool
                 | "upgrade"
         )
     };
-    let mut unwanted: Vec<HeaderName> =
-        headers.keys().filter(|name| is_standard(name) || also(name)).cloned().collect();
-    // A peer must not be able to strip what an earlier proxy said about it.
-    let named =
-        items(headers, &CONNECTION).filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"));
-    unwanted.extend(
-        named
-            .filter_map(|name| HeaderName::from_bytes(name).ok())
-            .filter(|name| !describes_origin(name)),
-    );
+    let mut unwanted = SmallVec::<[HeaderName; 4]>::new();
+    for (name, value) in headers.iter().filter(|(name, _)| is_standard(name) || also(name)) {
+        unwanted.push(name.clone());
+        if name == CONNECTION && value != "keep-alive" {
+            let named = split(value).filter_map(|name| HeaderName::from_bytes(name).ok());
+            // A peer must not be able to strip what an earlier proxy said about it.
+            unwanted.extend(named.filter(|name| !describes_origin(name)));
+        }
+    }
     for name in unwanted {
         headers.remove(name);
     }
@@ -145,18 +147,15 @@ fn describes_origin(name: &HeaderName) -> bool {
         .any(|known| name.len() >= known.len() && is_like(known))
 }
 
-fn add_forwarding(
-    headers: &mut HeaderMap,
-    peer: IpAddr,
-    scheme: &'static str,
-    host: Option<&HeaderValue>,
-) {
-    if let Some(chain) =
-        joined(headers, &FORWARDED_FOR, ", ", Some(peer.to_compact_string().as_bytes()))
-    {
-        headers.insert(FORWARDED_FOR, chain);
+fn add_forwarding(headers: &mut HeaderMap, hop: &Hop, host: Option<&HeaderValue>) {
+    let peer = hop.peer.to_compact_string();
+    match headers.entry(FORWARDED_FOR) {
+        Entry::Vacant(entry) => drop(peer.parse().map(|peer| entry.insert(peer))),
+        Entry::Occupied(mut entry) => {
+            joined(entry.iter(), ", ", Some(peer.as_bytes())).map(|chain| entry.insert(chain));
+        }
     }
-    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
+    headers.entry(FORWARDED_PROTO).or_insert(if hop.is_tls { HTTPS } else { HTTP });
     if let Some(host) = host {
         headers.entry(FORWARDED_HOST).or_insert_with(|| host.clone());
     }
@@ -168,28 +167,28 @@ fn add_websocket(headers: &mut HeaderMap) {
 }
 
 /// All of a header's lines as one, with `last` after them. `None` if there is nothing to join.
-fn joined(
-    headers: &HeaderMap,
-    name: &HeaderName,
+fn joined<'h>(
+    lines: impl IntoIterator<Item = &'h HeaderValue>,
     separator: &str,
-    last: Option<&[u8]>,
+    last: Option<&'h [u8]>,
 ) -> Option<HeaderValue> {
-    if !headers.contains_key(name) {
-        return HeaderValue::from_bytes(last?).ok();
-    }
-    let lines: Vec<&[u8]> =
-        headers.get_all(name).iter().map(HeaderValue::as_bytes).chain(last).collect();
-    HeaderValue::from_bytes(&lines.join(separator.as_bytes())).ok()
+    let lines: SmallVec<[&[u8]; 4]> =
+        lines.into_iter().map(HeaderValue::as_bytes).chain(last).collect();
+    HeaderValue::from_bytes(&lines.join(separator.as_bytes())).ok().filter(|_| !lines.is_empty())
 }
 
 pub(super) fn items<'h>(
     headers: &'h HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'h [u8]> + use<'h> {
-    let lines = headers.get_all(name).into_iter();
-    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+    headers.get_all(name).into_iter().flat_map(split)
+}
+
+fn split(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    line.as_bytes().split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
 }
 
 fn lists(headers: &HeaderMap, name: &HeaderName, wanted: &str) -> bool {
-    items(headers, name).any(|item| item.eq_ignore_ascii_case(wanted.as_bytes()))
+    headers.contains_key(name)
+        && items(headers, name).any(|item| item.eq_ignore_ascii_case(wanted.as_bytes()))
 }

@@ -13,7 +13,6 @@ use std::net::IpAddr;
 use std::pin::pin;
 
 use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
 use hyper::upgrade;
 use stipend::policy::Outcome;
 use tokio::time::{Instant, timeout_at};
@@ -21,11 +20,12 @@ use tokio::time::{Instant, timeout_at};
 pub use download::Download;
 pub use objection::objection;
 pub use pool::Pool;
+pub use upload::Upload;
 
 use crate::config::UpstreamUrl;
 use crate::gate::Gate;
 use crate::serve::Server;
-use upload::Upload;
+use crate::serve::listener::OverTls;
 
 /// The status and the message of a response that Stipend writes in the upstream's place.
 pub type Problem = (StatusCode, &'static str);
@@ -44,22 +44,20 @@ pub async fn pass_on(
     server: &Server,
     gate: &Gate,
     upstream: &UpstreamUrl,
-    mut request: Request<Incoming>,
+    request: &mut Request<Upload>,
     peer: IpAddr,
     outcome: &Outcome,
 ) -> Result<Response<Download>, Problem> {
     let client_side =
-        (head::wants_websocket(&request) && !upstream.is_http2).then(|| upgrade::on(&mut request));
+        (head::wants_websocket(request) && !upstream.is_http2).then(|| upgrade::on(&mut *request));
     let hop = head::Hop {
         peer,
         is_trusted: gate.policy().trusts(peer),
+        is_tls: request.extensions().get::<OverTls>().is_some(),
         is_websocket: client_side.is_some(),
     };
-    head::rewrite_request(&mut request, &hop, upstream);
-
-    let request = request.map(Upload::new);
     let progress = request.body().progress();
-    let mut sending = pin!(server.pool.send(upstream, request));
+    let mut sending = pin!(server.pool.send(upstream, &hop, request));
     let mut waiting_since = Instant::now();
     // The time-out runs from the last of the body that moved, so that a long upload is not cut.
     let mut response = loop {

@@ -3,14 +3,13 @@
 use http::header::{HOST, TRANSFER_ENCODING};
 use http::uri::Authority;
 use http::{Method, Request, StatusCode, Version};
-use hyper::body::Incoming;
 
 use super::Problem;
 use super::head::items;
 use crate::serve::conversation::MAX_HEAD_BYTES;
 
 /// Why a request that hyper accepted cannot be passed on. It is asked before anything is charged.
-pub fn objection(request: &Request<Incoming>) -> Option<Problem> {
+pub fn objection<B>(request: &Request<B>) -> Option<Problem> {
     let malformed = |message| Some((StatusCode::BAD_REQUEST, message));
     let (headers, uri) = (request.headers(), request.uri());
     // hyper checks the size only between reads, so a head that arrives at once can be larger.

@@ -1,11 +1,12 @@
 //! Connections to the upstream, kept for reuse.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use http::{Method, Request, Response};
+use http::{HeaderMap, Method, Request, Response, Uri, Version};
 use hyper::body::Body;
 use hyper::client::conn::http1;
 use parking_lot::Mutex;
@@ -14,6 +15,7 @@ use stipend::BoxError;
 use super::Problem;
 use super::dial::dial;
 use super::download::Download;
+use super::head::{Hop, rewrite_request};
 use super::multiplexed::Multiplexed;
 use super::upload::Upload;
 use crate::config::UpstreamUrl;
@@ -47,40 +49,50 @@ impl Pool {
         Arc::new(Self { descriptors, idle, multiplexed, failures })
     }
 
+    /// Rewrites the request for the upstream, and sends it.
     pub(super) async fn send(
         self: &Arc<Self>,
         upstream: &UpstreamUrl,
-        mut request: Request<Upload>,
+        hop: &Hop,
+        request: &mut Request<Upload>,
     ) -> Result<Response<Download>, BoxError> {
-        if upstream.is_http2 {
-            return Box::pin(self.multiplexed.send(upstream, &self.descriptors, request)).await;
-        }
-        if let Some(mut connection) = self.check_out(upstream) {
-            // The upstream may have just closed this connection. Only a request that was never
-            // written, or that changes nothing, is sent again.
-            let spare = copy_if_safe(&request);
-            match connection.sender.try_send_request(request).await {
-                Ok(response) => {
-                    self.check_in(connection);
-                    return Ok(response.map(|body| Download::new(body, None)));
-                }
-                Err(mut failure) => match failure.take_message().or(spare) {
-                    Some(again) => request = again,
-                    None => return Err(failure.into_error().into()),
-                },
+        let kept = if upstream.is_http2 { None } else { self.check_out(upstream) };
+        // The upstream may have just closed a kept connection. Only a request that was never
+        // written, or that changes nothing, is sent again. It is cheapest to copy before it grows.
+        let spare = kept.as_ref().and_then(|_| Spare::of(request));
+        rewrite_request(request, hop, upstream);
+        let Some(mut connection) = kept else {
+            return Box::pin(self.send_elsewhere(upstream, take(request))).await;
+        };
+        let again = match connection.sender.try_send_request(take(request)).await {
+            Ok(response) => {
+                self.check_in(connection);
+                return Ok(response.map(|body| Download::new(body, None)));
             }
-        }
-        Box::pin(self.send_on_new_connection(upstream, request)).await
+            Err(mut failure) => (failure.take_message())
+                .or_else(|| Some(spare?.into_request(hop, upstream)))
+                .map(|request| Box::pin(self.send_elsewhere(upstream, request)))
+                .ok_or_else(|| failure.into_error())?,
+        };
+        again.await
     }
 
-    async fn send_on_new_connection(
+    /// On a new connection, or a shared one.
+    async fn send_elsewhere(
         self: &Arc<Self>,
         upstream: &UpstreamUrl,
         request: Request<Upload>,
     ) -> Result<Response<Download>, BoxError> {
+        if upstream.is_http2 {
+            return self.multiplexed.send(upstream, &self.descriptors, request).await;
+        }
         let stream = dial(upstream, &self.descriptors).await?;
-        let (mut sender, driver) =
-            http1::Builder::new().max_buf_size(MAX_HEAD_BYTES).handshake(stream).await?;
+        // Without `writev`, a head goes out by `send`, which is shorter work for the kernel.
+        let (mut sender, driver) = http1::Builder::new()
+            .max_buf_size(MAX_HEAD_BYTES)
+            .writev(false)
+            .handshake(stream)
+            .await?;
         tokio::spawn(driver.with_upgrades());
         let response = sender.send_request(request).await?;
         self.check_in(Connection { upstream: upstream.clone(), sender });
@@ -142,14 +154,24 @@ impl Pool {
     }
 }
 
-fn copy_if_safe(request: &Request<Upload>) -> Option<Request<Upload>> {
-    let is_safe =
-        matches!(*request.method(), Method::GET | Method::HEAD) && request.body().is_end_stream();
-    is_safe.then(|| {
-        let mut copy = Request::new(Upload::default());
-        *copy.method_mut() = request.method().clone();
-        *copy.uri_mut() = request.uri().clone();
-        *copy.headers_mut() = request.headers().clone();
-        copy
-    })
+/// A request that is safe to send twice, as it arrived.
+struct Spare(Method, Uri, Version, HeaderMap);
+
+impl Spare {
+    fn of(request: &Request<Upload>) -> Option<Self> {
+        let (method, uri) = (request.method(), request.uri());
+        let is_safe =
+            matches!(*method, Method::GET | Method::HEAD) && request.body().is_end_stream();
+        is_safe.then(|| {
+            Self(method.clone(), uri.clone(), request.version(), request.headers().clone())
+        })
+    }
+
+    fn into_request(self, hop: &Hop, upstream: &UpstreamUrl) -> Request<Upload> {
+        let (mut head, body) = Request::default().into_parts();
+        Self(head.method, head.uri, head.version, head.headers) = self;
+        let mut request = Request::from_parts(head, body);
+        rewrite_request(&mut request, hop, upstream);
+        request
+    }
 }

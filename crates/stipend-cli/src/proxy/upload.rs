@@ -29,7 +29,7 @@ impl Progress {
 }
 
 impl Upload {
-    pub(super) fn new(body: Incoming) -> Self {
+    pub fn new(body: Incoming) -> Self {
         Self((!body.is_end_stream()).then(|| (body, Arc::default())))
     }
 

@@ -13,16 +13,26 @@ use stipend::policy::{Outcome, Request};
 
 use super::{Server, unread};
 use crate::decision_json::DecisionJson;
-use crate::proxy;
+use crate::proxy::{self, Download, Upload};
 
-pub(super) async fn answer(
+/// hyper copies this future for every request, so the request is lent onwards rather than moved.
+pub(super) fn answer(
     server: Arc<Server>,
     request: http::Request<Incoming>,
     peer: IpAddr,
-) -> Response<ResponseBody<proxy::Download>> {
+) -> impl Future<Output = Response<ResponseBody<Download>>> {
+    let mut request = request.map(Upload::new);
+    async move { decide_and_pass(&server, &mut request, peer).await }
+}
+
+async fn decide_and_pass(
+    server: &Server,
+    request: &mut http::Request<Upload>,
+    peer: IpAddr,
+) -> Response<ResponseBody<Download>> {
     let gate = server.gate();
     if gate.config.usage_path.as_ref().is_some_and(|path| path.0 == request.uri().path()) {
-        let facts = Request::from_http(&request).with_peer(peer);
+        let facts = Request::from_http(request).with_peer(peer);
         return Box::pin(super::usage::answer(&gate, facts)).await.map(Into::into);
     }
     if let Some(proxy) = gate.config.forward_auth {
@@ -31,11 +41,11 @@ pub(super) async fn answer(
             .map(Into::into);
     }
     let responder = &gate.direct_responder;
-    let facts = Request::from_http(&request).with_peer(peer);
+    let facts = Request::from_http(request).with_peer(peer);
     let facts = if request.body().is_end_stream() { facts } else { facts.with_body() };
     let audience = Audience::of(&facts);
 
-    let admitted = match proxy::objection(&request) {
+    let admitted = match proxy::objection(request) {
         Some((status, message)) => Err(responder.error(status, message, audience)),
         None => match gate.take(facts).await {
             Ok(outcome) if outcome.is_allowed() => Ok(outcome),
@@ -55,7 +65,7 @@ pub(super) async fn answer(
             unread::discard(request);
             own_answer(&outcome).map(Into::into)
         }
-        Some(upstream) => match proxy::pass_on(&server, &gate, upstream, request, peer, &outcome)
+        Some(upstream) => match proxy::pass_on(server, &gate, upstream, request, peer, &outcome)
             .await
         {
             Ok(response) => response.map(|body| ResponseBody::passing(body, outcome.clone())),

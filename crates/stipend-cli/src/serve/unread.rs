@@ -5,14 +5,16 @@ use std::time::Duration;
 use http::header::EXPECT;
 use http::{Request, Version};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
+
+use crate::proxy::Upload;
 
 const MAX_BYTES: usize = 64 << 20;
 const MAX_TIME: Duration = Duration::from_secs(10);
 
 /// Reads the body away in the background. Many clients read no response until they have sent it
 /// all, and closing on them would replace the 429 and its `Retry-After` with a broken pipe.
-pub(super) fn discard(request: Request<Incoming>) {
+pub(super) fn discard(request: &mut Request<Upload>) {
     // HTTP/2 can stop one stream politely, and a client that sent `Expect` has not started.
     if request.body().is_end_stream()
         || request.version() == Version::HTTP_2
@@ -20,7 +22,7 @@ pub(super) fn discard(request: Request<Incoming>) {
     {
         return;
     }
-    let mut body = http_body_util::Limited::new(request.into_body(), MAX_BYTES);
+    let mut body = http_body_util::Limited::new(std::mem::take(request.body_mut()), MAX_BYTES);
     tokio::spawn(tokio::time::timeout(MAX_TIME, async move {
         while let Some(Ok(_)) = body.frame().await {}
     }));
