@@ -64,11 +64,12 @@ impl FromIterator<(f64, f64)> for Comparison {
     }
 }
 
-/// The median ratio and its spread, as in `1.52× (1.47 to 1.60)`.
+/// The median ratio and the range of the middle half of the rounds, as in `1.52× (1.47 to 1.60)`.
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ratios = self.ratios();
-        let (least, most) = (ratios[0], ratios[ratios.len() - 1]);
+        let quarter = ratios.len() / 4;
+        let (least, most) = (ratios[quarter], ratios[ratios.len() - 1 - quarter]);
         write!(f, "{:.2}× ({least:.2} to {most:.2})", self.ratio())
     }
 }

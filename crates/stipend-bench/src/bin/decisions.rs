@@ -6,7 +6,7 @@ use std::time::Instant;
 use stipend_bench::Comparison;
 use stipend_bench::in_process::{Contender, Governor, Ours, filled};
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 21;
 const CALLS: usize = 1_000_000;
 
 /// Millions of decisions a second. Each thread starts at its own place among the keys.

@@ -17,8 +17,8 @@ use tower::Service;
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
 
-const ROUNDS: usize = 31;
-const CALLS: u32 = 50_000;
+const ROUNDS: usize = 301;
+const CALLS: u32 = 10_000;
 const CLIENTS: u32 = 10_000;
 
 /// Nanoseconds for each request. `header` must be in every response.

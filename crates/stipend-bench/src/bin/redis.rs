@@ -13,7 +13,7 @@ use stipend_testkit::redis::Redis;
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 15;
 const ROUND: Duration = Duration::from_millis(400);
 const FLOOD: Duration = Duration::from_secs(3);
 
@@ -116,6 +116,7 @@ fn main() -> Result<(), stipend::BoxError> {
         )
     };
 
+    println!("| Work | Stipend | One script call a decision | Ratio |\n|---|---|---|---|");
     for (keys, name) in [(1, "One hot key"), (10_000, "10,000 keys")] {
         for callers in [64, 256] {
             let rates = compare(Load::new(callers, keys), |rate| rate);

@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use servers::{LOAD_CORE, Server, Work};
 use stipend_bench::Comparison;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 11;
 
 /// Returns a function that measures one round, in requests for each second of the server's time.
 fn rounds(server: Server, work: Work, keys: usize) -> impl FnMut() -> f64 {
@@ -51,8 +51,7 @@ fn latency(upstream: u16) {
     let work = Work { upstream, admits: true };
     let (ours, peer) = (servers::stipend(work), servers::nginx(work));
     let rate = load::flood(&peer, 1, 0).requests as u32 / 2;
-    let times =
-        Comparison::run(ROUNDS * 2 + 1, || load::p99_at(&ours, rate), || load::p99_at(&peer, rate));
+    let times = Comparison::run(ROUNDS, || load::p99_at(&ours, rate), || load::p99_at(&peer, rate));
     println!("| Lower is better | Stipend | nginx | Ratio |\n|---|---|---|---|");
     println!(
         "| p99 latency at {rate} a second, in µs | {:.0} | {:.0} | {times} |",
