@@ -26,7 +26,7 @@ pub(super) struct Route {
     lowered: Loose,
     /// For a pattern with a class, whose meaning changes with its letter case: `[!A]` holds `a`.
     cased: Option<Loose>,
-    /// The runs of plain text in the pattern, in lower case.
+    /// Runs of plain text that every matching path has, in lower case.
     words: Vec<String>,
 }
 
@@ -147,14 +147,15 @@ impl FromStr for Route {
         let decoded = percent_decode_str(&path).decode_utf8_lossy();
         let lower = decoded.to_lowercase();
         let cased = decoded.contains('[').then(|| Loose::new(&decoded));
-        let plain = lower.split('[').map(|piece| piece.rsplit(']').next().unwrap_or_default());
+        // A class may hold brackets, so only the text outside them all is surely plain.
+        let plain = [lower.split('[').next(), lower.rsplit_once(']').map(|(_, after)| after)];
         Ok(Self {
             text: format!("{} {path}", methods.join(",")).trim_start().to_owned(),
             methods,
             as_written: compile(&path).map_err(malformed)?,
             lowered: Loose::new(&lower).map_err(malformed)?,
             cased: cased.transpose().map_err(malformed)?,
-            words: plain
+            words: (plain.into_iter().flatten())
                 .flat_map(|piece| piece.split(['/', '*', '?', '\\']))
                 .map(String::from)
                 .collect(),

@@ -79,6 +79,15 @@ fn a_class_of_capitals_keeps_its_meaning() {
 }
 
 #[test]
+fn what_stands_in_a_class_is_not_a_word_of_the_route() {
+    for route in ["/[!xy[]/list", "/[]xya]/list", "/[[xya]/[l]ist"] {
+        let rig = Rig::new([by_address("1/h").only(route)]);
+        assert!(rig.meets(request("GET", "/other/../a/list")).is_some(), "{route}");
+        assert_eq!(rig.meets(request("GET", "/other/../a/b")), None, "{route}");
+    }
+}
+
+#[test]
 fn no_respelling_reaches_an_exception() {
     let rig = Rig::new([by_address("1/h")
         .except("/health")
