@@ -132,7 +132,8 @@ impl<'a> Charge<'a> {
 
     /// Whether even a full allowance would refuse this charge.
     #[inline]
-    pub(crate) fn can_never_fit(&self) -> bool {
+    #[doc(hidden)]
+    pub fn can_never_fit(&self) -> bool {
         let Terms { limit, cost, .. } = self.terms;
         limit.count == 0 || (cost > limit.capacity && !self.holds_slot())
     }

@@ -4,14 +4,11 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use stipend::KeyKind;
+use stipend::internal::{MAX_WAITING, MAX_WAITING_PER_KEY};
 use stipend::policy::{Bill, Match};
 
 use super::log::Micros;
 use super::schedule::Arrival;
-
-/// The limiter's own bounds on waiting.
-const MAX_LINE: usize = 1_000;
-const MAX_WAITING: usize = 10_000;
 
 /// A rule's name and a key in it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -45,7 +42,8 @@ impl Queue {
     }
 
     pub fn has_room(&self, line: &Line) -> bool {
-        self.waiters.len() < MAX_WAITING && self.lines.get(line).map_or(0, VecDeque::len) < MAX_LINE
+        self.waiters.len() < MAX_WAITING
+            && self.lines.get(line).map_or(0, VecDeque::len) < MAX_WAITING_PER_KEY
     }
 
     #[inline]

@@ -191,10 +191,7 @@ fn waiting_matches(bill: &Bill) -> impl Iterator<Item = &Match> {
 
 /// A request that a full allowance would refuse stands in no line.
 fn can_fit(bill: &Bill) -> bool {
-    enforced(bill).all(|found| {
-        let fits = |limit: &Limit| is_concurrent(limit) || found.cost() <= limit.capacity();
-        found.limits().iter().all(|limit| limit.count() > 0 && fits(limit))
-    })
+    !enforced(bill).flat_map(Match::charges).any(|charge| charge.can_never_fit())
 }
 
 fn is_concurrent(limit: &Limit) -> bool {

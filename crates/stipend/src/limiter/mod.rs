@@ -15,6 +15,7 @@ use std::sync::Arc;
 pub use builder::LimiterBuilder;
 pub use fallback::OnError;
 pub use receipt::Receipt;
+pub use wait::{MAX_WAITING, MAX_WAITING_PER_KEY};
 
 use crate::arithmetic::Operation;
 use crate::event::Observer;

@@ -16,8 +16,10 @@ use super::Limiter;
 use crate::time::DAY;
 use crate::{Charge, Decision, Error, LimitKind};
 
-const MAX_WAITING_PER_KEY: usize = 1_000;
-const MAX_WAITING: usize = 10_000;
+/// The most calls that wait for one key.
+pub const MAX_WAITING_PER_KEY: usize = 1_000;
+/// The most calls that wait in one limiter.
+pub const MAX_WAITING: usize = 10_000;
 
 /// Another process's release sends no signal, so a wait for a concurrent slot also polls.
 const SLOT_POLL: Duration = Duration::from_millis(100);
