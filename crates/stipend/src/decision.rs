@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use crate::allowances::Allowances;
 use crate::arithmetic::Level;
 use crate::time::Timestamp;
-use crate::{Limit, Receipt};
+use crate::{Charge, Limit, Receipt};
 
 /// Whether a list of charges was admitted, and where that leaves each allowance.
 ///
@@ -175,6 +175,11 @@ impl Allowance {
         if best.as_ref().is_none_or(|(_, best)| self.is_tighter(best)) {
             *best = Some((owner, self));
         }
+    }
+
+    /// The settlement that gives back what an admission of `charges` took from this allowance.
+    pub(crate) fn refund<'a>(&self, charges: &[Charge<'a>]) -> Charge<'a> {
+        charges[self.charge].settlement(self.at, 0)
     }
 
     fn is_tighter(&self, other: &Self) -> bool {

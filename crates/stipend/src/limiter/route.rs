@@ -194,7 +194,7 @@ impl Part<'_> {
         let paid = || admission.allowances.iter();
         Self {
             place: self.place.filter(|_| !admission.is_fallback),
-            charges: paid().map(|paid| self.charges[paid.charge].settlement(paid.at, 0)).collect(),
+            charges: paid().map(|paid| paid.refund(&self.charges)).collect(),
             positions: paid().map(|paid| self.positions[paid.charge]).collect(),
         }
     }

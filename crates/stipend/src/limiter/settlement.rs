@@ -10,8 +10,7 @@ impl Limiter {
     pub(crate) fn refund_final_charges(&self, charges: &[Charge<'_>], decision: &Decision) {
         let paid = (decision.allowances().iter())
             .filter(|paid| !super::Receipt::is_needed(charges[paid.charge].as_ref()));
-        let refunds: Vec<_> =
-            paid.clone().map(|paid| charges[paid.charge].settlement(paid.at, 0)).collect();
+        let refunds: Vec<_> = paid.clone().map(|paid| paid.refund(charges)).collect();
         let places = paid.map(|paid| self.place_counted(charges, paid));
         self.dispatch(Operation::Settle, &refunds, places);
     }

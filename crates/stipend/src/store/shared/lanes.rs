@@ -148,9 +148,8 @@ impl SharedStore {
     fn refund(self: &Arc<Self>, call: &Call, decision: &Decision, lane: u64) {
         if call.operation == Operation::Take && decision.allowed {
             let charges = call.charges();
-            let paid = decision.allowances.iter();
             let refunds: Vec<_> =
-                paid.map(|paid| charges[paid.charge].settlement(paid.at, 0)).collect();
+                decision.allowances.iter().map(|paid| paid.refund(&charges)).collect();
             self.submit(Operation::Settle, &refunds, lane, Instant::now());
         }
     }
