@@ -3,6 +3,7 @@
 //! Everything here panics on failure, and says why.
 
 mod certificates;
+mod port;
 mod process;
 pub mod redis;
 mod relay;
@@ -10,7 +11,8 @@ mod sql;
 mod wait;
 
 pub use certificates::Certificates;
+pub use port::free_port;
 pub use process::Process;
 pub use relay::{Relay, Replies};
 pub use sql::{Connection, Database, Engine};
-pub use wait::{PATIENCE, free_port, wait_until};
+pub use wait::{PATIENCE, wait_until};
