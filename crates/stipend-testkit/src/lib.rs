@@ -14,5 +14,5 @@ pub use certificates::Certificates;
 pub use port::free_port;
 pub use process::Process;
 pub use relay::{Relay, Replies};
-pub use sql::{Connection, Database, Engine};
+pub use sql::{Connection, Database, Engine, Pooler};
 pub use wait::{PATIENCE, wait_until};

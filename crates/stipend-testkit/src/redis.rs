@@ -39,6 +39,11 @@ impl Redis {
         )
     }
 
+    /// Starts a sentinel with these lines in its configuration file.
+    pub fn start_sentinel(settings: &[&str]) -> Self {
+        Self::start_program("redis-sentinel", settings)
+    }
+
     fn start_program(program: &str, settings: &[&str]) -> Self {
         let (folder, port) = (TempDir::new().expect("a folder"), free_port());
         let settings = settings.join("\n");
@@ -49,7 +54,9 @@ impl Redis {
         command.arg(file).current_dir(&folder);
         let password = settings.lines().find_map(|line| line.strip_prefix("requirepass "));
         let (mut process, password) = (Process::start(command), password.map(String::from));
-        process.wait_for_port(port);
+        let tls_ports =
+            settings.lines().filter_map(|line| line.strip_prefix("tls-port ")?.parse().ok());
+        tls_ports.chain([port]).for_each(|port| process.wait_for_port(port));
         Self { process, port, password, _folder: folder }
     }
 
@@ -210,8 +217,7 @@ impl SentinelGroup {
              sentinel down-after-milliseconds main {down_after}",
             primary.port
         );
-        let sentinels: Vec<_> =
-            (0..3).map(|_| Redis::start_program("redis-sentinel", &[&settings])).collect();
+        let sentinels: Vec<_> = (0..3).map(|_| Redis::start_sentinel(&[&settings])).collect();
         for sentinel in &sentinels {
             sentinel.wait_for_reply("INFO sentinel", "slaves=1,sentinels=3");
         }

@@ -67,7 +67,11 @@ impl Connection {
                 let options = SqliteConnectOptions::from_str(text)?.create_if_missing(false);
                 Self::Sqlite(open(options.pragma("query_only", "ON")).await?)
             }
-            Engine::Postgres => Self::Postgres(open(PgConnectOptions::from_str(text)?).await?),
+            Engine::Postgres => {
+                // PgBouncer turns away a client that sends this setting.
+                let options = PgConnectOptions::from_str(text)?.extra_float_digits(None);
+                Self::Postgres(open(options).await?)
+            }
             Engine::MySql => Self::MySql(open(MySqlConnectOptions::from_str(text)?).await?),
         })
     }

@@ -4,7 +4,7 @@ use std::time::Instant;
 use std::{fs, thread};
 
 use sha2::{Digest, Sha256};
-use stipend_testkit::{Database, Engine, wait_until};
+use stipend_testkit::{Database, Engine, Pooler, wait_until};
 
 use crate::support::{Folder, Stipend, mistake, sql, test_on_databases};
 
@@ -180,6 +180,16 @@ fn a_wrong_query_stops_start_up_and_is_not_reloaded() {
     fs::write(server.folder.config(), with(&QUERY.replace("users", "people"))).unwrap();
     server.wait_for_log("was not reloaded", 1);
     await_limit(&server, "a", 5_000);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+fn users_are_found_through_a_pooler_of_sessions() {
+    let database = Database::start(Engine::Postgres);
+    let pooler = Pooler::before(&database, "session");
+    let query = "SELECT 7 AS id, 5000 AS rate_limit WHERE :token = 'a'";
+    let direct = config(&database, query, "5s", "user_limit = '{rate_limit}/day'");
+    await_limit(&Stipend::start(&direct.replace(&database.url(), &pooler.url)), "a", 5_000);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use stipend_testkit::redis::SentinelGroup;
+use stipend_testkit::redis::{Redis, SentinelGroup};
+use stipend_testkit::{Certificates, free_port};
 
 use crate::access::assert_setup_error;
 use crate::{builder, charge, conforms, eventually, limiter, remaining, spend, spend_once_back};
@@ -53,4 +54,23 @@ async fn a_planned_failover_is_followed_with_no_error() {
     group.sentinels.clear();
     limiter.connect().await.expect("the primary is enough");
     assert_eq!(spend(&limiter, alice).await, 7);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server and redis-sentinel"]
+async fn the_primary_is_found_and_reached_over_tls() {
+    let (files, [data_port, sentinel_port]) =
+        (Certificates::generate(), [free_port(), free_port()]);
+    let primary = Redis::start(&[&Redis::tls_settings(data_port, &files)]);
+    let _sentinel = Redis::start_sentinel(&[
+        &Redis::tls_settings(sentinel_port, &files),
+        &format!("tls-replication yes\nsentinel monitor main 127.0.0.1 {data_port} 1"),
+    ]);
+    let Certificates { authority, certificate, key, .. } = &files;
+    let limiter = limiter(&format!(
+        "rediss+sentinel://localhost:{sentinel_port}/main\
+         ?ca_file={authority}&cert_file={certificate}&key_file={key}"
+    ));
+    assert_eq!(spend(&limiter, charge("alice", "10/h")).await, 9);
+    assert_eq!(primary.run::<u64>("DBSIZE"), 1);
 }

@@ -22,7 +22,8 @@ static DIALECT: LazyLock<Dialect> = LazyLock::new(|| Dialect {
 });
 
 pub(super) fn from_url(url: &str) -> Result<Arc<dyn Database>, InvalidValue> {
-    let mut options = Source::<Postgres>::parse(url, DIALECT.name)?;
+    // PgBouncer turns away a client that sends this setting.
+    let mut options = Source::<Postgres>::parse(url, DIALECT.name)?.extra_float_digits(None);
     if options.get_application_name().is_none() {
         options = options.application_name("stipend");
     }

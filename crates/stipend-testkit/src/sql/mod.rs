@@ -1,19 +1,24 @@
 //! An empty SQLite, PostgreSQL, MariaDB or MySQL database.
 
-use std::fs;
+mod connection;
+mod pooler;
+
+use std::fs::{self, Permissions};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use sqlx::{AssertSqlSafe, ColumnIndex, Connection as _, Decode, Row};
 use tempfile::TempDir;
 
-use crate::{Process, free_port};
+pub use connection::Connection;
+pub use pooler::Pooler;
 
-/// PostgreSQL refuses to run as root, so root's servers run as `nobody`.
+use crate::{Certificates, Process, free_port};
+
+/// PostgreSQL and PgBouncer refuse to run as root, so root's servers run as `nobody`.
 const NOBODY: u32 = 65_534;
 
 /// Which database.
@@ -46,22 +51,28 @@ impl Database {
 
     /// Starts a server that does not wait for the disk.
     pub fn start(engine: Engine) -> Self {
-        Self::start_with(engine, &["-c", "fsync=off"])
+        Self::start_with(engine, &["-c", "fsync=off"], None)
+    }
+
+    /// The same, with a certificate for clients that ask for TLS.
+    pub fn start_with_tls(engine: Engine, files: &Certificates) -> Self {
+        Self::start_with(engine, &["-c", "fsync=off"], Some(files))
     }
 
     /// Starts PostgreSQL with its default settings, under which a commit waits for the disk.
     pub fn durable_postgres() -> Self {
-        Self::start_with(Engine::Postgres, &[])
+        Self::start_with(Engine::Postgres, &[], None)
     }
 
-    fn start_with(engine: Engine, postgres_flags: &[&str]) -> Self {
+    fn start_with(engine: Engine, postgres_flags: &[&str], tls: Option<&Certificates>) -> Self {
         let home = tempfile::tempdir().expect("a folder for the database");
         let mut database = Self { engine, port: free_port(), server: None, home };
-        let command = match engine {
+        let mut command = match engine {
             Engine::Sqlite => return database,
             Engine::Postgres => database.set_up_postgres(postgres_flags),
             Engine::MariaDb | Engine::MySql => database.set_up_mysql(),
         };
+        command.args(tls.map(|files| database.tls_flags(files)).unwrap_or_default());
         database.server = Some(Process::start(command));
         database.wait_until_ready(0);
         database
@@ -97,24 +108,7 @@ impl Database {
 
     /// A connection of the application's own.
     pub async fn connect(&self) -> Connection {
-        let url = self.url();
-        let connecting = async {
-            Ok::<_, sqlx::Error>(match self.engine {
-                Engine::Sqlite => {
-                    let mut file = sqlx::SqliteConnection::connect(&(url + "?mode=rwc")).await?;
-                    sqlx::raw_sql("PRAGMA busy_timeout = 60000").execute(&mut file).await?;
-                    Connection::Sqlite(file)
-                }
-                Engine::Postgres => Connection::Postgres(sqlx::PgConnection::connect(&url).await?),
-                Engine::MariaDb | Engine::MySql => {
-                    let mut server = sqlx::MySqlConnection::connect(&url).await?;
-                    let standard_quotes = "SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES')";
-                    sqlx::raw_sql(standard_quotes).execute(&mut server).await?;
-                    Connection::MySql(server)
-                }
-            })
-        };
-        connecting.await.expect("a connection")
+        Connection::open(self.engine, self.url()).await
     }
 
     /// Runs statements on a new connection; see [`Connection::run`].
@@ -145,16 +139,45 @@ impl Database {
         command
     }
 
+    /// A command that runs as the folder's owner.
+    fn owners_command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = self.command(program);
+        if self.owner() == NOBODY {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    fn owner(&self) -> u32 {
+        fs::metadata(self.home.path()).expect("the folder").uid()
+    }
+
+    /// The files are copied, since PostgreSQL wants a key that only its own user can read.
+    fn tls_flags(&self, files: &Certificates) -> Vec<String> {
+        let [certificate, key] =
+            [("cert", &files.certificate), ("key", &files.key)].map(|(name, file)| {
+                let copy = self.path(name);
+                fs::copy(file, &copy).expect("a PEM file");
+                fs::set_permissions(&copy, Permissions::from_mode(0o600)).expect("a private file");
+                chown(&copy, Some(self.owner()), None).expect("a new owner");
+                copy.display().to_string()
+            });
+        match self.engine {
+            Engine::Postgres => vec![
+                "--ssl=on".into(),
+                format!("--ssl-cert-file={certificate}"),
+                format!("--ssl-key-file={key}"),
+            ],
+            _ => vec![format!("--ssl-cert={certificate}"), format!("--ssl-key={key}")],
+        }
+    }
+
     fn set_up_postgres(&self, flags: &[&str]) -> Command {
-        let is_root = fs::metadata(self.home.path()).expect("the folder").uid() == 0;
-        if is_root {
+        if self.owner() == 0 {
             chown(self.home.path(), Some(NOBODY), Some(NOBODY)).expect("a new owner");
         }
         let program = |name| {
-            let mut command = self.command(postgres_programs().join(name));
-            if is_root {
-                command.uid(NOBODY).gid(NOBODY);
-            }
+            let mut command = self.owners_command(postgres_programs().join(name));
             command.args(["-D", "data"]);
             command
         };
@@ -174,13 +197,12 @@ impl Database {
             Self::PASSWORD
         );
         fs::write(self.path("account.sql"), account).expect("a file for the account");
-        let is_root = fs::metadata(self.home.path()).expect("the folder").uid() == 0;
         let flag = |name: &str, file| format!("--{name}={}", self.path(file).display());
         let program = |name| {
             let mut command = self.command(name);
             command.args(["--no-defaults", &flag("datadir", "data"), &flag("tmpdir", "")]);
             command.args(["--skip-name-resolve", "--innodb-flush-log-at-trx-commit=2"]);
-            command.args(is_root.then_some("--user=root"));
+            command.args((self.owner() == 0).then_some("--user=root"));
             match self.engine {
                 Engine::MariaDb => command.args(["--innodb-log-file-size=8M", "--debug-no-sync"]),
                 _ => command.args([
@@ -246,38 +268,4 @@ fn finish(command: &mut Command) -> Vec<u8> {
     });
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     output.stdout
-}
-
-/// A connection on which `"name"` quotes a name, whatever the database.
-#[derive(Debug)]
-#[allow(missing_docs)]
-pub enum Connection {
-    Sqlite(sqlx::SqliteConnection),
-    Postgres(sqlx::PgConnection),
-    MySql(sqlx::MySqlConnection),
-}
-
-impl Connection {
-    /// Runs statements, and returns each row as its columns between `|`.
-    pub async fn run(&mut self, sql: &str) -> Vec<String> {
-        let script = sqlx::raw_sql(AssertSqlSafe(sql));
-        let rows = match self {
-            Self::Sqlite(connection) => script.fetch_all(connection).await.map(lines),
-            Self::Postgres(connection) => script.fetch_all(connection).await.map(lines),
-            Self::MySql(connection) => script.fetch_all(connection).await.map(lines),
-        };
-        rows.unwrap_or_else(|error| panic!("{sql}: {error}"))
-    }
-}
-
-fn lines<R: Row>(rows: Vec<R>) -> Vec<String>
-where
-    usize: ColumnIndex<R>,
-    String: for<'r> Decode<'r, R::Database>,
-{
-    let line = |row: R| {
-        let column = |index| row.get_unchecked::<Option<String>, _>(index).unwrap_or("NULL".into());
-        (0..row.len()).map(column).collect::<Vec<_>>().join("|")
-    };
-    rows.into_iter().map(line).collect()
 }

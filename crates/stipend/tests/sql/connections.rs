@@ -1,0 +1,40 @@
+//! Reaching a database over TLS, or through a pooler.
+
+use stipend::ErrorKind;
+use stipend::store::SqlStore;
+use stipend::store::conformance::Suite;
+use stipend_testkit::{Certificates, Database, Engine, Pooler};
+
+use crate::{charge, limiter, take};
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL, MariaDB and MySQL"]
+async fn tls_verifies_the_server() {
+    let (files, strangers) = (Certificates::generate(), Certificates::generate());
+    for (engine, options) in [
+        (Engine::Postgres, "sslmode=verify-full&sslrootcert"),
+        (Engine::MariaDb, "ssl-mode=verify_identity&ssl-ca"),
+        (Engine::MySql, "ssl-mode=verify_identity&ssl-ca"),
+    ] {
+        let database = Database::start_with_tls(engine, &files);
+        let trusting = |files: &Certificates| {
+            let url = format!("{}?{options}={}", database.url(), files.authority);
+            limiter(SqlStore::new(&url).unwrap())
+        };
+        assert_eq!(take(&trusting(&files), charge("7", "10/300d")).await, 9);
+
+        let error = trusting(&strangers).connect().await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Setup, "{engine:?}: {error:#}");
+        assert!(format!("{error:#}").contains("certificate"), "{engine:?}: {error:#}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn the_store_conforms_behind_a_pooler_of_transactions() {
+    let database = Database::start(Engine::Postgres);
+    let pooler = Pooler::before(&database, "transaction");
+    let suite = Suite::new(|builder| builder.store(SqlStore::new(&pooler.url).unwrap()).build());
+    suite.run().await;
+    suite.run_records().await;
+}
