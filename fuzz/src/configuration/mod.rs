@@ -48,8 +48,8 @@ pub fn check(input: &[u8]) -> Option<()> {
 
 /// Each rule's settings.
 fn read(text: &str) -> Result<Vec<Vec<(&'static str, String)>>, Failure> {
-    let document = Document::parse("file", text, |_| {})?;
-    let File { rule: sections } = document.read()?;
+    let parse = || Document::parse("file", text, |_| {});
+    let (File { rule: sections }, document) = (parse()?.read()?, parse()?);
     let settings = |(index, section): (usize, &rule::Section)| {
         let rule = section.rule("user", &sections[..index], sections.len());
         let located =

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::Deserialize;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue, Deserializer};
+use toml::de::{DeTable, DeValue, Deserializer, ValueDeserializer};
 
 use super::look_alike;
 use super::mistake::Mistake;
@@ -43,9 +43,18 @@ impl<'t> Document<'t> {
         Ok(document)
     }
 
-    pub(super) fn read<T: Deserialize<'t>>(&self) -> Result<T, Failure> {
-        T::deserialize(Deserializer::from(self.root.clone()))
+    /// It uses the document up, since a copy would be some twenty times the size of the text.
+    pub(super) fn read<T: Deserialize<'t>>(mut self) -> Result<T, Failure> {
+        let root = Spanned::new(self.root.span(), std::mem::take(self.root.get_mut()));
+        T::deserialize(Deserializer::from(root))
             .map_err(|error| self.failure(error.span(), &reword(error.message())))
+    }
+
+    pub(super) fn value(&self, dotted_key: &str) -> Option<toml::Value> {
+        let mut keys = dotted_key.split('.');
+        let first = self.root.get_ref().get(keys.next()?)?;
+        let found = keys.try_fold(first, |value, key| value.get_ref().get(key))?;
+        toml::Value::deserialize(ValueDeserializer::from(found.clone())).ok()
     }
 
     /// Points at the mistake's value or, if that is not in the file, at the nearest table that is.

@@ -22,6 +22,7 @@ mod proxies;
 mod response;
 mod rule;
 mod schema;
+mod start_up;
 mod store;
 mod tls;
 mod user_table;
@@ -47,6 +48,7 @@ pub use offline::{Offline, Omissions, UserLookup};
 pub use origin::{DEFAULT_FILE, Origin};
 pub use proxies::{EnvoyConfig, ForwardAuth};
 pub use schema::schema;
+pub use start_up::StartUp;
 pub use store::{StoreConfig, StoreUrl};
 pub use users::UsersConfig;
 
@@ -84,34 +86,7 @@ pub struct Config {
     pub log: Log,
     /// Settings that are valid, and probably not what was meant.
     pub warnings: Vec<String>,
-    /// The values of the keys that are read only at start-up.
-    start_up: Vec<(&'static str, Option<toml::Value>)>,
-}
-
-/// A reload cannot apply these keys, or anything below them.
-const START_UP_KEYS: &[&str] = &[
-    "listen",
-    "store",
-    "tls",
-    "api.listen",
-    "api.tls",
-    "envoy",
-    "admin.listen",
-    "admin.tls",
-    "history",
-    "log",
-];
-
-impl Config {
-    /// The keys that differ from `running` and take effect only after a restart.
-    pub fn needs_restart(&self, running: &Self) -> Vec<&'static str> {
-        let pairs = self.start_up.iter().zip(&running.start_up);
-        let changed = pairs.filter(|(new, old)| new != old).map(|((key, _), _)| *key);
-        // A section that is new may leave its address at the default.
-        changed
-            .chain((self.admin.is_some() && running.admin.is_none()).then_some("admin"))
-            .collect()
-    }
+    pub start_up: StartUp,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -164,7 +139,7 @@ struct File {
 }
 
 impl File {
-    fn into_config(self, values: &toml::Table) -> Result<Config, Mistake> {
+    fn into_config(self, start_up: StartUp) -> Result<Config, Mistake> {
         let policy = self.policy()?;
         if self.max_connections == Some(0) {
             return Err(Mistake::at("max_connections", "it must be 1 or more, as in `50_000`"));
@@ -188,10 +163,7 @@ impl File {
             history: self.history.into_config()?,
             log: self.log.into_config(),
             warnings: Vec::new(),
-            start_up: START_UP_KEYS
-                .iter()
-                .map(|&key| (key, value_at(values, key).cloned()))
-                .collect(),
+            start_up,
         };
         if config.upstream.as_ref().is_some_and(|upstream| upstream.is_at(config.listen)) {
             return Err(Mistake::at(
@@ -235,10 +207,4 @@ fn timeout(key: &str, span: Option<Parsed<Span>>, default: Duration) -> Result<D
         Duration::ZERO => Err(Mistake::at(key, "a time-out must be above 0, as in `60s`")),
         timeout => Ok(timeout),
     }
-}
-
-fn value_at<'t>(table: &'t toml::Table, dotted_key: &str) -> Option<&'t toml::Value> {
-    let mut keys = dotted_key.split('.');
-    let first = table.get(keys.next()?)?;
-    keys.try_fold(first, |value, key| value.get(key))
 }

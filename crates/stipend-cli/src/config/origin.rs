@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::document::Document;
-use super::{Config, File, Flags};
+use super::{Config, File, Flags, StartUp};
 use crate::failure::Failure;
 
 pub const DEFAULT_FILE: &str = "stipend.toml";
@@ -67,13 +67,15 @@ impl Origin {
     pub(super) fn parse_trimmed(
         &self,
         text: &str,
-        trim: impl FnOnce(&mut toml::de::DeTable<'_>),
+        mut trim: impl FnMut(&mut toml::de::DeTable<'_>),
     ) -> Result<Config, Failure> {
         let name =
             self.path.as_ref().map_or("the flags".to_owned(), |path| path.display().to_string());
-        let document = Document::parse(&name, text, trim)?;
+        let document = Document::parse(&name, text, &mut trim)?;
+        let start_up = StartUp::of(&document);
         let mut file: File = document.read()?;
         self.flags.apply(&mut file)?;
-        file.into_config(&document.read()?).map_err(|mistake| document.locate(&mistake))
+        file.into_config(start_up)
+            .or_else(|mistake| Err(Document::parse(&name, text, trim)?.locate(&mistake)))
     }
 }

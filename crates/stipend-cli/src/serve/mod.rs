@@ -119,7 +119,10 @@ pub async fn run(origin: Origin) -> Result<(), Failure> {
     gate.config.log.greet(&(others + &greeting(&gate.config, front.address())));
     front.serve(&server, front::answer);
 
-    tokio::spawn(reload::follow(server.clone(), origin, text, gate, hangups));
+    let first = gate.config.start_up.clone();
+    // Otherwise the first configuration would stay in memory after every reload.
+    drop(gate);
+    tokio::spawn(reload::follow(server.clone(), origin, text, first, hangups));
     signals.stop().await;
     server.shutdown.drain(signals.stop()).await;
     Ok(())

@@ -14,7 +14,7 @@ use tokio::signal::unix::Signal;
 use utoipa::ToSchema;
 
 use super::Server;
-use crate::config::Origin;
+use crate::config::{Origin, StartUp};
 use crate::connect;
 use crate::failure::Failure;
 use crate::gate::Gate;
@@ -50,8 +50,8 @@ pub struct Reload {
 struct Reloader {
     server: Arc<Server>,
     origin: Origin,
-    /// The configuration that the process started with.
-    first: Arc<Gate>,
+    /// What the process started with.
+    first: StartUp,
     /// The text last tried, or why it could not be read.
     tried: Result<String, String>,
 }
@@ -60,7 +60,7 @@ pub(super) async fn follow(
     server: Arc<Server>,
     origin: Origin,
     text: String,
-    first: Arc<Gate>,
+    first: StartUp,
     mut hangups: Signal,
 ) {
     // A pipe, as from `-c <(…)`, can be read only once.
@@ -100,7 +100,7 @@ impl Reloader {
             );
         }
         let gate = self.server.gate();
-        let needs_restart = gate.config.needs_restart(&self.first.config);
+        let needs_restart = gate.config.start_up.needs_restart(&self.first);
         *self.server.last_reload.lock() = Some(Reload { time: gate.now(), error, needs_restart });
         self
     }
@@ -113,7 +113,7 @@ impl Reloader {
             let contact = tokio::runtime::Handle::current().block_on(connect::users(&gate));
             contact.map_or(Ok(()), connect::Contact::accept)?;
         }
-        for key in gate.config.needs_restart(&self.first.config) {
+        for key in gate.config.start_up.needs_restart(&self.first) {
             tracing::warn!("`{key}` has changed, and takes effect only after a restart");
         }
         gate.config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
