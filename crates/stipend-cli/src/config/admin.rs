@@ -5,13 +5,12 @@ use std::net::SocketAddr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::credential::MIN_TOKEN;
 use super::mistake::Mistake;
 use super::value::{Parsed, Text};
 use super::{Listen, credential, tls};
 use crate::secret::Secret;
 use crate::tls::Tls;
-
-const MIN_TOKEN: usize = 16;
 
 pub struct AdminConfig {
     pub listen: SocketAddr,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::credential::{ADVICE, MIN_TOKEN};
 use super::mistake::Mistake;
 use super::value::{Parsed, Span, Text};
 use super::{Listen, credential, tls};
@@ -40,6 +41,16 @@ pub(super) struct Section {
 }
 
 impl Section {
+    /// Wrong guesses are not limited, since one caller's stale token would lock out its neighbours.
+    pub(super) fn warning(&self) -> Option<String> {
+        let is_exposed = !self.listen.as_ref()?.0.0.ip().to_canonical().is_loopback();
+        (is_exposed && self.token.as_ref()?.trim().len() < MIN_TOKEN).then(|| {
+            format!(
+                "api.token has fewer than {MIN_TOKEN} characters, and could be guessed; {ADVICE}"
+            )
+        })
+    }
+
     pub(super) fn into_config(self) -> Result<ApiConfig, Mistake> {
         let listen = Listen::or_loopback(self.listen, 8081);
         let token = credential::token("api.token", self.token.as_ref())?;

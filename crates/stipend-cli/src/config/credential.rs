@@ -3,6 +3,8 @@
 use super::mistake::Mistake;
 use super::value::Text;
 
+/// A shorter token could be guessed.
+pub(super) const MIN_TOKEN: usize = 16;
 pub(super) const ADVICE: &str = "`openssl rand -hex 32` makes a good one";
 
 /// It is trimmed, since a secret that comes from a file often ends in a newline.

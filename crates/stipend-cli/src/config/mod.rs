@@ -144,6 +144,7 @@ impl File {
         if self.max_connections == Some(0) {
             return Err(Mistake::at("max_connections", "it must be 1 or more, as in `50_000`"));
         }
+        let api_warning = self.api.as_ref().and_then(api::Section::warning);
         let mut config = Config {
             listen: Listen::or_loopback(self.listen, 8080),
             tls: tls::load("tls", self.tls)?,
@@ -172,6 +173,7 @@ impl File {
             ));
         }
         config.warnings = warnings::of(&config, &self.rule);
+        config.warnings.extend(api_warning);
         config.warnings.extend(proxies::check(&config, !self.trusted_proxies.is_empty())?);
         Ok(config)
     }
