@@ -1,5 +1,6 @@
 //! The store's records, as versioned JSON and with a time-out.
 
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -63,9 +64,17 @@ impl Shelf {
 
     /// A list's values, in the order of their keys.
     pub async fn read<T: DeserializeOwned>(&self, list: &str) -> Result<Vec<T>, Error> {
+        static WARNING: Once = Once::new();
         let records = self.reach(self.0.records().list(list)).await?;
         let stored = records.iter().filter_map(|(_, value)| serde_json::from_str(value).ok());
-        Ok(stored.map(|Stored::First(value)| value).collect())
+        let values: Vec<T> = stored.map(|Stored::First(value)| value).collect();
+        if values.len() < records.len() {
+            WARNING.call_once(|| {
+                let cause = "they are damaged, or a newer Stipend wrote them";
+                tracing::warn!(list, cause, "some records in the store are passed over");
+            });
+        }
+        Ok(values)
     }
 
     /// Has the limiter check the store, so that an outage shows even while no request comes.
