@@ -2,12 +2,13 @@
 //! sees, and never reports the response.
 
 use std::net::IpAddr;
-use std::sync::{LazyLock, Once};
+use std::sync::Once;
 
+use stipend::Error;
 use stipend::policy::{Outcome, Request};
-use stipend::{Charge, Error, Limit, Limiter};
 
 use crate::gate::Gate;
+use crate::log::Seldom;
 use crate::users::Caller;
 
 pub const UNTRUSTED: &str = "Only a peer in trusted_proxies may describe a request.";
@@ -22,8 +23,8 @@ pub fn is_trusted(gate: &Gate, peer: IpAddr) -> bool {
 
 /// A proxy seldom shows why its question was rejected, so the log does, a few times a minute.
 pub fn log_rejection(peer: IpAddr, cause: &str) {
-    static LINES: LazyLock<Limiter> = LazyLock::new(Limiter::new);
-    if LINES.take_now(Charge::new("", Limit::per_minute(3))).is_ok_and(|line| line.is_allowed()) {
+    static LINES: Seldom = Seldom::new();
+    if LINES.is_due() {
         tracing::warn!(%peer, cause, "a proxy's question was rejected");
     }
 }

@@ -213,10 +213,7 @@ impl Support {
 }
 
 fn notice(gate: &Gate, subject: &Subject, matches: &[Match], basis: Basis) -> Option<&'static str> {
-    let varies = |found: &Match| {
-        let settings = found.rule().settings();
-        settings.iter().any(|(name, _)| ["plans", "user_limit", "period_start"].contains(name))
-    };
+    let varies = |found: &Match| found.rule().varies_by_user();
     if matches.is_empty() {
         return Some("No rule counts this key. The rules say what each one counts by.");
     }

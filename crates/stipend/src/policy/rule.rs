@@ -116,6 +116,12 @@ impl Rule {
             || self.user_fields().next().is_some()
     }
 
+    /// Whether two users may have different limits or periods.
+    #[doc(hidden)]
+    pub fn varies_by_user(&self) -> bool {
+        !self.plans.is_empty() || self.user_limit.is_some() || self.period_start.is_some()
+    }
+
     /// The plans that have a limit of their own.
     #[doc(hidden)]
     pub fn plans(&self) -> impl Iterator<Item = &str> {
