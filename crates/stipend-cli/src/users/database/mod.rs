@@ -81,6 +81,8 @@ struct Errand {
     hash: TokenHash,
     client: Client,
     last: Option<Arc<User>>,
+    /// When the database last answered for this token, as far as the caller knew.
+    seen: Option<Instant>,
     /// The one lookup that tries a database that is down.
     is_probe: bool,
 }
@@ -121,10 +123,7 @@ impl DatabaseUsers {
     ) -> Option<Arc<User>> {
         let token = possible(token)?;
         let hash = Sha256::digest(token).into();
-        let (last, seen) = match self.known.get(&hash).await {
-            Some((user, seen)) => (Some(user), Some(seen)),
-            None => (None, self.unknown.get(&hash).await),
-        };
+        let (last, seen) = self.cached(&hash).await;
         if seen.is_some_and(|seen| seen.elapsed() < freshness) {
             return last;
         }
@@ -140,7 +139,8 @@ impl DatabaseUsers {
             }
             None => false,
         };
-        let errand = Errand { token: token.to_owned(), hash, client, last: last.clone(), is_probe };
+        let token = token.to_owned();
+        let errand = Errand { token, hash, client, last: last.clone(), seen, is_probe };
         let Some(lookup) = self.join(errand) else { return last };
         let wait = if last.is_some() || is_probe { WAIT_FOR_KNOWN } else { WAIT_FOR_NEW };
         tokio::time::timeout(wait, lookup).await.unwrap_or(last)
@@ -170,6 +170,14 @@ impl DatabaseUsers {
         walk.await.ok().flatten().map(|(user, _)| user)
     }
 
+    /// The database's last answer for a token, and when it was given.
+    async fn cached(&self, hash: &TokenHash) -> (Option<Arc<User>>, Option<Instant>) {
+        match self.known.get(hash).await {
+            Some((user, seen)) => (Some(user), Some(seen)),
+            None => (None, self.unknown.get(hash).await),
+        }
+    }
+
     fn queue(&self, errand: &Errand) -> &Queue {
         if errand.last.is_some() { &self.refreshes } else { &self.first_lookups }
     }
@@ -190,7 +198,12 @@ impl DatabaseUsers {
     }
 
     async fn run(&self, errand: &Errand) -> Option<Arc<User>> {
-        let Errand { token, hash, client, last, is_probe } = errand;
+        let Errand { token, hash, client, last, seen, is_probe } = errand;
+        // Another lookup may have ended after the caller read the cache, and before it could join.
+        let (user, seen_now) = self.cached(hash).await;
+        if seen_now > *seen {
+            return user;
+        }
         let _connection = self.queue(errand).connections.acquire().await;
         if self.next_try.lock().is_some() && !is_probe {
             return last.clone();
@@ -227,5 +240,34 @@ impl DatabaseUsers {
             None if was_down => tracing::info!("users.database is back"),
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stipend_testkit::{Database, Engine};
+
+    use super::*;
+    use crate::database::{DatabaseUrl, Query};
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_caller_that_just_misses_a_shared_lookup_takes_its_answer() {
+        let database = Database::start(Engine::Sqlite);
+        database.run("CREATE TABLE users AS SELECT 'first' AS id, 'a' AS token").await;
+        let url: DatabaseUrl = database.url().parse().unwrap();
+        let query = Query::new("SELECT id FROM users WHERE token = :token", url.engine).unwrap();
+        let users = DatabaseUsers::new(UserQuery { url, query });
+
+        // It runs after the cache is read, and before the lookup is joined.
+        let overtake = || {
+            let other = async {
+                users.learn(b"a").await.unwrap();
+                database.run("UPDATE users SET id = 'second'").await;
+            };
+            tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(other));
+            None
+        };
+        let user = users.look_up(b"a", Duration::from_secs(3_600), overtake).await;
+        assert_eq!(user.unwrap().id(), "first");
     }
 }
