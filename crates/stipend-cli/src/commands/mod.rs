@@ -37,6 +37,8 @@ pub enum Command {
     Snippet(snippet::Snippet),
     /// See why somebody was refused, boost their limit, or reset it
     User(user::User),
+    /// Report the requests and the cost that each key was admitted, under rules with `meter`
+    Usage(user::Usage),
     /// Exit with 0 if a running server is ready, and otherwise with 1
     Health(health::Health),
     /// Refuse every request of a user, token, group, address or network, on every instance
@@ -65,6 +67,7 @@ impl Command {
             Self::Test(command) => command.run(),
             Self::Replay(command) => command.run(),
             Self::User(command) => command.run(),
+            Self::Usage(command) => command.run(),
             Self::Health(command) => command.run(),
             Self::Man(command) => command.run(),
             Self::Block(command) => command.run(),

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use tokio::runtime;
 
@@ -77,13 +78,21 @@ impl Serve {
         let served = runtime.block_on(async {
             let server = Server::start(source, self.health_listen).await?;
             greeting::show(&server.engine.gate().config, &server.addresses);
+            let usage = server.engine.usage.clone();
             server.run().await;
-            Ok(())
+            Ok(usage)
         });
         // A name lookup that hangs must not hold up the exit.
-        runtime.shutdown_background();
+        match served.as_ref().ok().filter(|usage| usage.is_running()) {
+            None => runtime.shutdown_background(),
+            Some(usage) => {
+                // Requests that are still open are metered when their tasks are dropped.
+                runtime.shutdown_timeout(Duration::from_secs(1));
+                usage.finish();
+            }
+        }
         crate::engine::traces::flush();
         crate::server::log::flush();
-        served
+        served.map(drop)
     }
 }

@@ -42,6 +42,7 @@ mod sql_query;
 mod state_folder;
 mod store;
 mod tls;
+mod usage;
 mod user_fields;
 mod user_list;
 mod user_table;
@@ -83,6 +84,7 @@ pub use sql_query::{Parameter, Query};
 pub use state_folder::sqlite_url;
 pub use store::{StoreConfig, StoreUrl};
 pub use tls::TlsFiles;
+pub use usage::{MAX_RETENTION as MAX_USAGE_RETENTION, UsageConfig};
 pub use user_fields::fields_read;
 pub use users::{OnLookupError, UserQueries, UsersConfig};
 pub use value::{DurationText, Text};
@@ -122,6 +124,7 @@ pub struct Config {
     pub store: StoreConfig,
     pub users: UsersConfig,
     pub usage_path: Option<UsagePath>,
+    pub usage: UsageConfig,
     pub admin: Option<AdminConfig>,
     pub history: HistoryConfig,
     pub log: LogConfig,
@@ -204,6 +207,8 @@ struct ConfigFile {
     users: users::Section,
     /// A path, such as `/rate-limit`, where callers can read their own limits at no cost.
     usage_path: Option<Parsed<UsagePath>>,
+    /// How long the figures of rules with `meter` are kept.
+    usage: Option<usage::Section>,
     /// Turns on the console, the admin API, metrics and health checks.
     admin: Option<admin::Section>,
     /// The history of refusals.
@@ -260,6 +265,7 @@ impl ConfigFile {
             responder: self.response.into_responder()?,
             store: self.store.into_config(&policy, self.users.has_source())?,
             users: self.users.into_config(&policy)?,
+            usage: usage::Section::into_config(self.usage, &policy)?,
             policy: policy.into(),
             usage_path: self.usage_path.map(|path| path.0),
             admin: self.admin.map(admin::Section::into_config).transpose()?,

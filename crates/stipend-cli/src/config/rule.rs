@@ -76,6 +76,8 @@ pub(super) struct Section {
     lockout: Option<super::lockout::Setting>,
     /// Count and report requests over the limit, but never refuse them.
     shadow: bool,
+    /// Keep the requests and the cost that each key was admitted, for `stipend usage`.
+    meter: bool,
     /// The time zone of fixed periods, as in `Europe/Berlin`. The default is `UTC`.
     timezone: Option<Text>,
     /// The date that periods start from, or a user's field that has it, as in `{billing_start}`.
@@ -163,6 +165,7 @@ impl Section {
             wait: self.wait.map_or(default.wait, |wait| wait.0),
             lockout: self.lockout.as_ref().map(|lockout| lockout.0),
             shadow: self.shadow,
+            meter: self.meter,
             timezone: parse_each("timezone", &self.timezone, Calendar::in_zone)?.pop(),
             period_start: parse_each("period_start", &self.period_start, Template::of_date)?.pop(),
             on_error: self.on_error.as_ref().map(|on_error| on_error.0),

@@ -24,7 +24,7 @@ pub struct StoreConfig {
     /// The state file's path, if no store is named and there is a quota or `[admin]`. It holds the
     /// history, overrides and audit trail. With a quota, it also holds the allowances.
     pub state_file: Option<PathBuf>,
-    /// Whether a rule may count over a day or longer.
+    /// Whether a rule is metered, or may count over a day or longer.
     pub has_quota: bool,
     pub allow_eviction: bool,
     pub timeout: Option<Duration>,

@@ -17,6 +17,9 @@ pub(super) fn collect(config: &Config) -> Vec<String> {
     if config.upstream_headers && !has_upstream {
         warnings.push("`upstream_headers` needs `upstream`, `forward_auth` or [envoy]".into());
     }
+    if config.usage.is_stated && !config.usage.is_on {
+        warnings.push("[usage] needs a rule with `meter = true`".into());
+    }
     for rule in config.rules() {
         let found = costs_that_never_fit(rule).into_iter();
         warnings.extend(found.map(|warning| format!("rule {}: {warning}", rule.name)));

@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use jiff::Timestamp;
-use stipend::internal::{LimiterParts, RequestExtras, RuleSpec, Selector, report_undecided};
+use stipend::internal::{
+    LimiterParts, Meter, RequestExtras, RuleSpec, Selector, report_undecided, start_metering,
+};
 use stipend::policy::{Charges, Match, Outcome, Request};
 use stipend::{Error, ErrorKind, Limiter};
 
 use super::load::LoadedConfig;
 use super::support::Support;
 use super::unknown_plans::UnknownPlans;
+use super::usage::Usage;
 use super::users::{Caller, StatedUser, Users};
 
 /// The running configuration: its policy, user sources and limiter. A reload makes a new one.
@@ -20,6 +23,9 @@ pub struct Gate {
     pub limiter: Limiter,
     pub limiter_parts: LimiterParts,
     pub unknown_plans: UnknownPlans,
+    /// Both are set in a server that has had a metered rule. `meter` is the part that requests add to.
+    pub usage: Option<Arc<Usage>>,
+    pub meter: Option<Arc<dyn Meter>>,
     /// The overrides, the blocks and the history of refusals.
     pub(super) support: Option<Arc<Support>>,
 }
@@ -28,7 +34,16 @@ impl Gate {
     pub fn new(config: LoadedConfig, limiter: Limiter, support: Option<Arc<Support>>) -> Self {
         let (users, limiter_parts) = (Users::new(&config, None), LimiterParts::of(&limiter));
         let unknown_plans = UnknownPlans::new(&config, None);
-        Self { config, users, limiter, limiter_parts, unknown_plans, support }
+        Self {
+            config,
+            users,
+            limiter,
+            limiter_parts,
+            unknown_plans,
+            usage: None,
+            meter: None,
+            support,
+        }
     }
 
     /// A gate with the same limiter. It keeps the caches of user sources that have not changed.
@@ -40,6 +55,8 @@ impl Gate {
             config,
             limiter: self.limiter.clone(),
             limiter_parts: self.limiter_parts.clone(),
+            usage: self.usage.clone(),
+            meter: self.meter.clone(),
             support: self.support.clone(),
         }
     }
@@ -128,7 +145,7 @@ impl Gate {
         Err(error.clone())
     }
 
-    /// Takes the charges, and adds a refusal to the history.
+    /// Takes the charges, meters an admission, and adds a refusal to the history.
     pub async fn charge(
         &self,
         charges: Charges,
@@ -136,6 +153,9 @@ impl Gate {
         request: Request<'_>,
     ) -> Result<Outcome, Error> {
         let outcome = charges.take(&self.limiter).await?;
+        if let Some(meter) = &self.meter {
+            start_metering(&outcome, meter, &self.limiter_parts.clock);
+        }
         if let Some(support) = &self.support {
             support.history.record(&outcome, &self.config.policy, &caller.add_to(request));
         }

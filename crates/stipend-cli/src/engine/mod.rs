@@ -14,6 +14,7 @@ mod state_file;
 pub mod support;
 pub mod traces;
 mod unknown_plans;
+pub mod usage;
 pub mod users;
 
 use std::sync::Arc;
@@ -31,11 +32,13 @@ use gate::Gate;
 use load::LoadedConfig;
 use metrics::Metrics;
 use support::{Support, rfc3339};
+use usage::Usage;
 
 /// The state of a running server that lasts through reloads.
 pub struct Engine {
     gate: ArcSwap<Gate>,
     pub support: Arc<Support>,
+    pub usage: Arc<Usage>,
     pub metrics: Arc<Metrics>,
     pub last_reload: Mutex<Option<Reload>>,
 }
@@ -87,10 +90,13 @@ impl Engine {
         let support = Support::new(records.as_ref().unwrap_or(&limiter), config.history);
         // Otherwise nobody could read the history or set an override.
         let uses_support = config.admin.is_some() || config.store.is_shared();
-        let gate = Gate::new(config, limiter, uses_support.then(|| support.clone()));
+        let mut gate = Gate::new(config, limiter, uses_support.then(|| support.clone()));
+        let usage = Usage::new(support.records.clone(), gate.config.usage);
+        usage.attach(&mut gate)?;
         Ok(Arc::new(Self {
             gate: ArcSwap::from_pointee(gate),
             support,
+            usage,
             metrics,
             last_reload: None.into(),
         }))
@@ -106,7 +112,9 @@ impl Engine {
         self.gate.load_full()
     }
 
-    pub fn set_gate(&self, gate: Gate) {
+    pub fn set_gate(&self, mut gate: Gate) -> Result<(), Failure> {
+        self.usage.attach(&mut gate)?;
         self.gate.store(gate.into());
+        Ok(())
     }
 }

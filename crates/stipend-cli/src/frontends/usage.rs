@@ -85,7 +85,11 @@ async fn usage(gate: &Gate, request: Request<'_>) -> Result<Usage, Error> {
         };
     let limits: Vec<_> =
         limit_statuses(&gate.limiter, &matches).await?.into_iter().map(public).collect();
-    Ok(Usage::Limits(json!({ "limits": limits })))
+    let mut answer = json!({ "limits": limits });
+    if let Some(usage) = gate.usage.as_ref().filter(|_| gate.config.usage.is_on) {
+        answer["usage"] = json!(usage.current_periods(&matches).await);
+    }
+    Ok(Usage::Limits(answer))
 }
 
 fn may_read(gate: &Gate, caller: &Caller, request: &Request<'_>) -> Result<bool, Error> {

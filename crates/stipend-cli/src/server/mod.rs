@@ -88,7 +88,10 @@ impl Server {
             }
             // A request that waits for its limit must leave the upstream time to answer.
             stipend::internal::close_wait_queues(&gate.limiter, timeout / 5 * 2);
-            shutdown.drain(timeout, gate.limiter.flush()).await;
+            let flushing = async {
+                tokio::join!(gate.limiter.flush(), self.engine.usage.flush_patiently());
+            };
+            shutdown.drain(timeout, flushing).await;
         };
         tokio::select! {
             () = stopping => {}

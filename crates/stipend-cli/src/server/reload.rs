@@ -175,7 +175,7 @@ impl Reloader {
         gate.config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let rules = gate.config.policy.rules().len();
         self.manager.configure(&gate.config);
-        self.engine.set_gate(gate);
+        self.engine.set_gate(gate)?;
         tracing::info!(rules, "reloaded the configuration");
         Ok(())
     }

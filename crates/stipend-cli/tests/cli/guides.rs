@@ -159,6 +159,12 @@ fn the_model_api_guide_prints_what_it_shows() {
 }
 
 #[test]
+#[ignore = "needs awk, curl and OpenSSL"]
+fn the_billing_guide_prints_what_it_shows() {
+    assert!(follow(&page("docs/guides/billing.md")).unwrap_or_else(|it| panic!("{it}")) >= 10);
+}
+
+#[test]
 fn the_testing_guide_prints_what_it_shows() {
     assert!(follow(&page("docs/guides/testing.md")).unwrap() >= 8);
 }

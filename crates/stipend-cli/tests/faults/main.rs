@@ -3,6 +3,7 @@
 //! docs/internals/faults.md has the method and the results. Each trial prints its row of that table.
 
 mod load;
+mod metering;
 mod overload;
 mod redis;
 mod sql;

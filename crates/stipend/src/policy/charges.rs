@@ -28,6 +28,11 @@ impl Charges {
         self.enforced.iter().chain(&self.shadow)
     }
 
+    /// The match at this position of [`matches`](Self::matches).
+    pub(super) fn at(&self, position: usize) -> &Match {
+        self.enforced.get(position).unwrap_or_else(|| &self.shadow[position - self.enforced.len()])
+    }
+
     /// Charges every enforced rule or none, and waits where a rule says so.
     ///
     /// If the request is admitted, each shadow rule is then charged in a decision of its own.

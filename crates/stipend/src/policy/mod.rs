@@ -30,6 +30,7 @@ mod lockout;
 mod masked_route;
 mod matcher;
 mod matching;
+mod metered;
 mod normalize;
 mod outcome;
 mod overrides;
@@ -91,7 +92,8 @@ pub(crate) mod internal {
     };
     pub use super::lockout::Lockout;
     pub use super::masked_route::masked_method_and_path;
-    pub use super::outcome::settle_rule_costs;
+    pub use super::metered::{Correction, Meter, Used, billing_period, is_billed_alike};
+    pub use super::outcome::{settle_rule_costs, start_metering};
     pub use super::overrides::Overrides;
     pub use super::page::page_placeholders;
     pub use super::policy_spec::PolicySpec;

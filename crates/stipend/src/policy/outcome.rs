@@ -4,13 +4,16 @@ use std::slice;
 use std::sync::{Arc, OnceLock};
 
 use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
 
 use super::charges::flatten;
+use super::metered::{Meter, Metered, Used};
 use super::stated_cost::{RuleCosts, cost_for};
 use super::{Charges, Match, RuleSpec};
 use crate::arithmetic::{Allowance, Fit};
 use crate::limiter::{Decision, Limiter, Receipt, check_cost};
 use crate::model::{Error, Limit};
+use crate::system::Clock;
 
 /// What a [`Policy`](super::Policy) decided for one request. Clones are cheap.
 ///
@@ -54,9 +57,19 @@ struct Inner {
     /// For each decision, a receipt for the charges that were not estimates. They are made at the
     /// first settlement of such a charge, so that other requests do not pay for them.
     late_receipts: OnceLock<Box<[Receipt]>>,
+    metered: OnceLock<Box<Mutex<Metered>>>,
     /// The outcome of middleware that runs inside the one that made this.
     #[cfg(any(feature = "tower", feature = "actix"))]
     nested: OnceLock<Outcome>,
+}
+
+impl Drop for Inner {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(metered) = self.metered.get_mut() {
+            metered.get_mut().report(|position| self.charges.at(position), |_, _, _| {});
+        }
+    }
 }
 
 /// The match that the charge at `position` belongs to.
@@ -95,6 +108,7 @@ impl Outcome {
             shadow_decisions,
             limiter: limiter.cloned(),
             late_receipts: OnceLock::new(),
+            metered: OnceLock::new(),
             #[cfg(any(feature = "tower", feature = "actix"))]
             nested: Default::default(),
         };
@@ -230,6 +244,8 @@ impl Outcome {
     /// Whether [`settle_by_response`](Self::settle_by_response) might do anything.
     pub fn has_estimates(&self) -> bool {
         self.decisions().any(|(_, decision)| decision.receipt().is_some())
+            // An unlimited plan has no receipt, but its usage is settled.
+            || (self.0.metered.get().is_some() && self.matches().any(|found| found.is_estimate))
     }
 
     /// Whether the outcome must be kept until the response's body ends.
@@ -246,6 +262,7 @@ impl Outcome {
         status: StatusCode,
         headers: &HeaderMap,
     ) -> impl Future<Output = ()> + Send + use<> {
+        self.refund_usage(|rule| rule.refunds(status));
         let settling = self.settle_rules(|rule| rule.true_cost(status, headers));
         async move {
             if let Err(error) = settling.await {
@@ -258,6 +275,9 @@ impl Outcome {
         &self,
         true_cost: impl Fn(&RuleSpec) -> Option<u64>,
     ) -> std::pin::Pin<Box<dyn Future<Output = Result<(), Error>> + Send>> {
+        if let Some(metered) = self.0.metered.get() {
+            metered.lock().settle(|position| self.0.charges.at(position), &true_cost);
+        }
         let late = self.0.late_receipts.get().map_or(&[][..], |receipts| receipts);
         let mut settling = self.decisions().enumerate().map(|(index, (matches, decision))| {
             let cost_at = |position| true_cost(&owner(matches, position)?.rule.spec);
@@ -275,11 +295,51 @@ impl Outcome {
         })
     }
 
+    fn refund_usage(&self, refunds: impl Fn(&RuleSpec) -> bool) {
+        if let Some(metered) = self.0.metered.get() {
+            metered.lock().refund(|position| self.0.charges.at(position), refunds);
+        }
+    }
+
+    /// Reports the usage now, for a request that a receipt settles.
+    pub(super) fn report_usage(&self, each: impl FnMut(&Match, Used, bool)) {
+        if let Some(metered) = self.0.metered.get() {
+            metered.lock().report(|position| self.0.charges.at(position), each);
+        }
+    }
+
+    /// Whether a rule's usage is to be reported.
+    pub(super) fn is_metered(&self) -> bool {
+        self.0.metered.get().is_some()
+    }
+
     /// The enforced decision first, each with the matches whose charges it decided.
     pub(super) fn decisions(&self) -> impl Iterator<Item = (&[Match], &Decision)> {
         let shadows = self.shadows().map(|(found, decision)| (slice::from_ref(found), decision));
         [(&self.0.charges.enforced[..], &self.0.decision)].into_iter().chain(shadows)
     }
+}
+
+/// Has `meter` told what an admitted request used, once that is final. It does nothing for a refusal,
+/// or if no rule of the request is metered.
+#[inline]
+pub fn start_metering(outcome: &Outcome, meter: &Arc<dyn Meter>, clock: &Clock) {
+    let Inner { charges, decision, shadow_decisions, .. } = &*outcome.0;
+    if !decision.is_allowed() || !charges.matches().any(|found| found.rule.spec.meter) {
+        return;
+    }
+    let (mut metered, now, mut passed) = (Metered::new(meter.clone()), clock.timestamp(), 0);
+    for (position, found) in charges.matches().enumerate() {
+        let place = match position.checked_sub(charges.enforced.len()) {
+            None => (passed, Some(decision)),
+            Some(shadow) => (0, shadow_decisions.get(shadow).and_then(Option::as_ref)),
+        };
+        passed += found.limits.len();
+        if found.rule.spec.meter {
+            metered.add((position, found), place, now);
+        }
+    }
+    let _ = outcome.0.metered.set(Box::new(metered.into()));
 }
 
 /// Settles each named rule at its true cost.
@@ -306,6 +366,7 @@ impl Outcome {
 
     /// Gives back all that was charged.
     pub(crate) fn refund(&self, limiter: &Limiter) {
+        self.refund_usage(|_| true);
         for (matches, decision) in self.decisions().filter(|(_, decision)| decision.is_allowed()) {
             limiter.refund(&flatten(matches), decision);
         }

@@ -38,6 +38,8 @@ pub struct RuleSpec {
     pub wait: Duration,
     pub lockout: Option<Lockout>,
     pub shadow: bool,
+    /// Whether the binary keeps what each key was admitted.
+    pub meter: bool,
     pub timezone: Option<Calendar>,
     pub period_start: Option<Template>,
     pub on_error: Option<OnError>,
@@ -82,6 +84,7 @@ impl Default for RuleSpec {
             wait: Duration::ZERO,
             lockout: None,
             shadow: false,
+            meter: false,
             timezone: None,
             period_start: None,
             on_error: None,
@@ -115,11 +118,12 @@ impl RuleSpec {
         }
     }
 
-    /// Whether any limit of the rule may count over a day or longer.
+    /// Whether the rule is metered, or any limit of it may count over a day or longer.
     pub fn may_have_quota(&self) -> bool {
         self.limits_by_setting().any(|(_, limits)| limits.iter().any(|limit| limit.is_quota()))
             || self.limit_template().is_some_and(Template::may_have_quota)
             || self.lockout.as_ref().is_some_and(Lockout::is_quota)
+            || self.meter
     }
 
     /// The parts of a request that `by`, `when`, `unless` and `cost` read, each with its setting.
@@ -261,6 +265,7 @@ impl RuleSpec {
             ("wait", list((!self.wait.is_zero()).then(|| format!("{:?}", self.wait)))),
             ("lockout", list(self.lockout)),
             ("shadow", list(self.shadow.then_some(true))),
+            ("meter", list(self.meter.then_some(true))),
             ("timezone", list(timezone.map(|calendar| calendar.parts().0))),
             ("period_start", list(&self.period_start)),
             ("on_error", list(self.on_error)),

@@ -4,8 +4,9 @@
 //! or, if the request has none, to all but those with `stated_cost = false`. So one rule can count
 //! calls while another counts tokens. This holds before the request, and when it is settled.
 
+use super::metered::{Meter, Used, seconds};
 use super::{Charges, Match, Policy, Request, RuleSpec};
-use crate::limiter::{Limiter, Paid, check_cost};
+use crate::limiter::{Limiter, LimiterParts, Paid, check_cost};
 use crate::model::{Error, ErrorKind};
 
 /// Costs, each with the name of its rule.
@@ -73,6 +74,7 @@ pub async fn charge_usage(
     charges: &Charges,
     request: &Request<'_>,
     limiter: &Limiter,
+    meter: Option<&dyn Meter>,
 ) -> Result<(), Error> {
     let takes_plain = takes_plain_cost(charges.matches());
     let stated = charges.matches().filter_map(|found| {
@@ -83,6 +85,12 @@ pub async fn charge_usage(
         Some((found, cost.filter(|cost| *cost > 0)?))
     });
     let stated: Vec<_> = stated.collect();
+    for (found, cost) in stated.iter().filter(|(found, _)| found.rule.spec.meter) {
+        let at = seconds(LimiterParts::of(limiter).clock.timestamp());
+        if let Some(meter) = meter {
+            meter.add(found, Used { at, requests: 0, cost: *cost, quota: None });
+        }
+    }
     charge_debts(&stated, limiter).await
 }
 

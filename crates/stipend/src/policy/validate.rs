@@ -33,8 +33,11 @@ pub(super) fn validate(rule: &RuleSpec) -> Result<(), SettingError> {
 
     // A user's own limit may be of any kind, so these two checks cannot be made then.
     let knows_kinds = rule.user_limit.is_none();
-    let lacks_periods = knows_kinds && !rule.limits().any(|limit| limit.kind() == LimitKind::Fixed);
+    // Metering has billing periods and costs, whatever the limits are.
+    let lacks_periods =
+        knows_kinds && !rule.meter && !rule.limits().any(|limit| limit.kind() == LimitKind::Fixed);
     let ignores_cost = knows_kinds
+        && !rule.meter
         && rule.limits().next().is_some()
         && rule.limits().all(|limit| limit.kind() == LimitKind::Concurrent);
     let never_runs_out = knows_kinds && !rule.limits().any(|limit| limit.has_state());

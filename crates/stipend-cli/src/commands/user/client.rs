@@ -76,6 +76,14 @@ impl Client {
         self.send(self.http.get(self.url(path))).await
     }
 
+    pub async fn query<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+    ) -> Result<T, Failure> {
+        self.send(self.http.get(self.url(path)).query(query)).await
+    }
+
     pub async fn post<T: DeserializeOwned>(
         &self,
         path: &[&str],

@@ -1,8 +1,9 @@
-//! `stipend user`, `block` and `unblock`, which are clients of the admin API.
+//! `stipend user`, `block`, `unblock` and `usage`, which are clients of the admin API.
 
 mod block;
 mod client;
 mod table;
+mod usage;
 
 use std::path::PathBuf;
 
@@ -19,6 +20,7 @@ use crate::failure::{Failure, print};
 use crate::frontends::admin::{Found, Lookup};
 pub use block::{Block, Unblock};
 use client::Client;
+pub use usage::Usage;
 
 const ENVIRONMENT: &str = "The token of your account, or the admin token, comes from STIPEND_ADMIN_TOKEN. Times are in the zone that TZ names, or UTC.";
 

@@ -20,6 +20,7 @@ use crate::engine::support::audit::Change;
 use crate::engine::support::blocks::Block;
 use crate::engine::support::history::{HistoryEntry, Source};
 use crate::engine::support::overrides::Override;
+use crate::engine::usage::query::Query;
 
 const MAX_REFUSALS: usize = 2_000;
 
@@ -110,7 +111,8 @@ impl Accounts<'_> {
         account.is_seen = records != [0; 4]
             || !senders.members.is_empty()
             || subject.kind() == KeyKind::Global
-            || self.has_spent(&account, &checks).await;
+            || self.has_spent(&account, &checks).await
+            || self.has_usage(&account.key).await;
 
         let has_failed = senders.failure.as_ref().is_some_and(|it| it.kind() != ErrorKind::Input);
         account.standing = self.standing(&account, &history);
@@ -180,6 +182,13 @@ impl Accounts<'_> {
         let decisions = join_all(peeks).await;
         let mut allowances = decisions.iter().flatten().flat_map(|it| it.allowances());
         allowances.any(|allowance| !allowance.reset_after().is_zero())
+    }
+
+    /// A key on an unlimited plan leaves no other trace.
+    async fn has_usage(&self, key: &str) -> bool {
+        let Some(usage) = &self.gate.usage else { return false };
+        let query = Query { key: Some(key.to_owned()), ..Query::default() };
+        usage.report(&query).await.is_ok_and(|report| !report.usage.is_empty())
     }
 
     fn overrides_of(&self, key: &str, checks: &[Check]) -> Vec<Override> {

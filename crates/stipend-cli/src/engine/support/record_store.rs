@@ -141,6 +141,12 @@ impl RecordStore {
         Ok((page.records.into_iter().filter_map(decode).collect(), page.next))
     }
 
+    /// A page of records whose values are not JSON, or that must never be skipped.
+    pub async fn raw_page(&self, list: &str, keys: Range<&str>) -> Result<Page, Error> {
+        tokio::task::yield_now().await;
+        self.with_timeout(self.parts.records.page(list, keys)).await
+    }
+
     /// Has the limiter check the store, so that an outage shows even while no request comes.
     pub async fn check_store(&self) {
         if self.limiter.outage().is_none() {

@@ -34,7 +34,7 @@ use crate::frontends::common::health;
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Stipend admin API", description = "Limits, history, overrides and blocks of users and other keys."),
-    paths(show, change, lookup, overrides, blocks, audit, status, rules, metrics, health::healthz, health::readyz),
+    paths(show, change, lookup, overrides, blocks, audit, super::usage::usage, status, rules, metrics, health::healthz, health::readyz),
     components(schemas(Action)),
     security(("token" = [])),
 )]
@@ -58,6 +58,7 @@ fn calls() -> Router<Arc<Admin>> {
         .route("/v1/overrides", get(overrides))
         .route("/v1/blocks", get(blocks))
         .route("/v1/audit", get(audit))
+        .route("/v1/usage", get(super::usage::usage))
         .route("/v1/status", get(status))
         .route("/v1/rules", get(rules))
         .route("/v1/{*rest}", any(async || Problem::NotFound("see /openapi.json".into())))

@@ -6,6 +6,7 @@ mod console;
 mod prometheus;
 mod roles;
 mod status;
+pub mod usage;
 
 use std::convert::Infallible;
 use std::net::IpAddr;

@@ -91,6 +91,12 @@ pub fn exposition(engine: &Engine, manager: &ConnectionManager) -> String {
         ("spans_exported", "Spans that the OTLP endpoint accepted", SPANS_EXPORTED.load(Relaxed)),
         ("history_dropped", "Refusals left out of the history", support.history.dropped()),
         (
+            "usage_dropped",
+            "Requests left out of the usage, as its buffer was full",
+            engine.usage.dropped(),
+        ),
+        ("usage_unattributed", "Requests metered under the key other", engine.usage.unattributed()),
+        (
             "connections_shed",
             "Connections closed at the connection limit",
             manager.connections.shed(),

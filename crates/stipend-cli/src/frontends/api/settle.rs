@@ -104,7 +104,13 @@ pub(super) async fn settle(
     // First, so that a slot comes back even if the store is down.
     receipts.held.release(receipt_id);
     receipts.marks.add(receipt_id, &gate).await?;
-    let decision = receipt.settle(policy, &gate.limiter, cost, &costs, status).await?;
+    let correcting = async {
+        if let Some(usage) = &gate.usage {
+            usage.correct(receipt.corrections(policy, cost, &costs, status)).await;
+        }
+    };
+    let settling = receipt.settle(policy, &gate.limiter, cost, &costs, status);
+    let decision = tokio::join!(correcting, settling).1?;
     let allowance = decision.allowance();
     Ok(json(&Settled {
         limit: allowance.map(|allowance| allowance.limit().capacity()),

@@ -70,7 +70,8 @@ async fn charge(gate: &Gate, call: &Call) -> Result<Option<Decided>, Error> {
     let Assessed { caller, charges, spent_quotas } =
         assess(gate, &call.json, request, "remote_address").await?;
     if call.is_usage {
-        return charge_usage(&charges, &request, &gate.limiter).await.map(|()| None);
+        let meter = gate.meter.as_deref();
+        return charge_usage(&charges, &request, &gate.limiter, meter).await.map(|()| None);
     }
     let outcome = gate.charge(charges, &caller, request).await?;
     if !outcome.is_allowed()

@@ -10,7 +10,7 @@ use hyper::body::{Body, Frame};
 use stipend::internal::{
     FieldCost, RuleSpec, Scanner, Selector, TokenEstimate, TokenUsage, Tokens, settle_rule_costs,
 };
-use stipend::policy::Outcome;
+use stipend::policy::{Match, Outcome};
 
 use super::Download;
 use super::decompress::Decompressor;
@@ -50,7 +50,9 @@ pub(super) fn attach(
     metrics: &Arc<Metrics>,
 ) {
     let (mut token_rules, mut field_rules) = (Vec::new(), Vec::new());
-    for found in outcome.matches().filter(|found| !found.limits().is_empty()) {
+    let is_counted =
+        |found: &&Match| !found.limits().is_empty() || RuleSpec::of(found.rule()).meter;
+    for found in outcome.matches().filter(is_counted) {
         let rule = RuleSpec::of(found.rule());
         let estimate = || Estimate { rule: rule.name.clone(), reserved: found.cost() };
         match rule.settle.as_ref().filter(|_| !rule.refunds(response.status())) {

@@ -16,7 +16,7 @@ fn every_documented_call_answers_with_its_documented_fields() {
     }
 
     let paths = document["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 11);
+    assert_eq!(paths.len(), 12);
     for (path, methods) in paths {
         let (method, operation) = methods.as_object().unwrap().iter().next().unwrap();
         let target = path.replace("{user}", "7").replace("{action}", "reset");

@@ -11,6 +11,7 @@ mod guards;
 mod history;
 mod instances;
 mod lockout;
+mod metering;
 mod monitoring;
 mod overrides;
 mod raises;

@@ -22,7 +22,7 @@ const ACTIONS: [(&str, &str); 6] = [
 ];
 
 /// The method, the route and the lowest role, for all but those that take an action.
-const CALLS: [(&str, &str, &str); 10] = [
+const CALLS: [(&str, &str, &str); 11] = [
     ("GET", "/metrics", "metrics"),
     ("GET", "/openapi.json", "viewer"),
     ("GET", "/v1/users/{user}", "viewer"),
@@ -30,6 +30,7 @@ const CALLS: [(&str, &str, &str); 10] = [
     ("GET", "/v1/overrides", "viewer"),
     ("GET", "/v1/blocks", "viewer"),
     ("GET", "/v1/audit", "viewer"),
+    ("GET", "/v1/usage", "viewer"),
     ("GET", "/v1/status", "viewer"),
     ("GET", "/v1/rules", "viewer"),
     ("GET", "/v1/{*rest}", "viewer"),

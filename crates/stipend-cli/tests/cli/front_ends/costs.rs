@@ -6,7 +6,7 @@ use stipend_testkit::wait_until;
 use super::api::Api;
 use super::envoy_client::{Descriptor, ENVOY, EnvoyClient};
 use super::peers::{Kind, Site};
-use crate::support::{Folder, mistake};
+use crate::support::{Call, Folder, mistake, port_after};
 
 /// Each rule also has a path of its own, on which a peek shows what is left under it alone.
 fn rules(calls: &str, tokens: &str) -> String {
@@ -119,6 +119,20 @@ fn an_unset_hits_addend_keeps_the_rules_cost() {
         EnvoyClient::of(&api.stipend).ask(&descriptors).unwrap();
         assert_eq!(spent(&api), charged, "{hits}");
     }
+}
+
+#[test]
+fn reported_usage_is_metered_as_a_cost_with_no_request() {
+    let token = "correct-horse-battery";
+    let admin = format!("admin = {{ listen = '127.0.0.1:0', token = '{token}' }}");
+    let api = Api::start(&format!("{admin}\n{ENVOY}{}", rules("", "meter = true")));
+    let envoy = EnvoyClient::of(&api.stipend);
+    envoy.ask(&[(&[("user", "7"), ("path", "/")], None)]).unwrap();
+    envoy.ask(&[(&[("user", "7"), ("path", "/"), ("report", "usage")], Some(60))]).unwrap();
+    let port = port_after("admin API are at", &api.stipend.log()).unwrap();
+    let row = &Call::new(port, "GET", "/v1/usage").bearer(token).send().json()["usage"][0];
+    assert_eq!((&row["requests"], &row["cost"]), (&json!(1), &json!(spent(&api)[1])));
+    assert_eq!(row["cost"], 65);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod search;
 mod session;
 mod sign_in;
 mod submissions;
+mod usage;
 mod user;
 
 use std::sync::Arc;

@@ -6,6 +6,7 @@ use http::StatusCode;
 
 use super::chart::{Bar, Chart};
 use super::context::{PageContext, render};
+use super::usage::NearQuotas;
 use crate::engine::accounts::words;
 use crate::engine::metrics::{Counts, STEP, STEPS};
 use crate::frontends::admin::status::{Rules, Status};
@@ -21,6 +22,7 @@ struct Live<'a> {
     status: Status,
     recent: Counts,
     chart: Chart,
+    near_quotas: NearQuotas<'a>,
 }
 
 #[derive(Template)]
@@ -52,7 +54,8 @@ impl<'a> Live<'a> {
         let summary =
             format!("Requests in each {STEP:?} of the last 5 minutes: {}", describe_counts(recent));
         let chart = Chart::new(summary, bars, ["5 min ago", "2½ min ago", "now"]);
-        Self { context, status: context.admin.status().await, recent, chart }
+        let (status, near_quotas) = tokio::join!(context.admin.status(), NearQuotas::read(context));
+        Self { context, status, recent, chart, near_quotas }
     }
 }
 

@@ -9,6 +9,7 @@ use jiff::civil::DateTime;
 
 use super::chart::{Bar, Chart};
 use super::context::{PageContext, parameter, render, sentence};
+use super::usage::UsageCharts;
 use crate::engine::accounts::account::Account;
 use crate::engine::accounts::limit_status::{LimitStatus, Unknown};
 use crate::engine::accounts::refusals::Refusals;
@@ -31,6 +32,7 @@ const FORM_TIME: &str = "%Y-%m-%dT%H:%M";
 struct Page<'a> {
     context: &'a PageContext,
     account: Account,
+    usage: UsageCharts<'a>,
     can_block: bool,
     /// The last minute of the timeline, unless that is now.
     until: Option<Timestamp>,
@@ -55,7 +57,8 @@ pub async fn show(context: PageContext, Path(user): Path<String>, uri: Uri) -> R
     let status = if is_missing { StatusCode::NOT_FOUND } else { StatusCode::OK };
     let can_block =
         context.may(Action::Block) && context.accounts().why_not_block(&subject).is_none();
-    render(status, &Page { context, account, can_block, until })
+    let usage = UsageCharts::read(context, &account).await;
+    render(status, &Page { context, account, usage, can_block, until })
 }
 
 impl Page<'_> {
