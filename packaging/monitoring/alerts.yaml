@@ -67,3 +67,10 @@ groups:
         annotations:
           summary: "The rule {{ $labels.rule }} refuses over half of its requests."
           description: "A limit is too low, or a client is misbehaving. The console lists who is refused most."
+      - alert: StipendWebhookBehind
+        expr: stipend_webhook_pending > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "Events of {{ $labels.instance }} wait for the webhook."
+          description: "The console gives the cause, and `stipend webhook test` tries the receiver."

@@ -14,6 +14,7 @@ pub use crate::limiter::{LimiterParts, Timer};
 pub use crate::model::parse_duration;
 #[cfg(feature = "http")]
 pub use crate::policy::internal::*;
+pub use crate::stores::budget::Budget;
 pub use crate::stores::records::{Page, Record, Records};
 #[cfg(feature = "redis")]
 pub use crate::stores::redis::is_redis_url;
@@ -30,6 +31,25 @@ use crate::model::Limit;
 pub fn with_timer(mut builder: LimiterBuilder, timer: Arc<dyn Timer>) -> LimiterBuilder {
     builder.timer = Some(timer);
     builder
+}
+
+/// Tells `listener` of each take and settlement under a fixed or total limit. It must not block.
+pub fn with_budget_listener(
+    mut builder: LimiterBuilder,
+    listener: impl Fn(Budget<'_>) + Send + Sync + 'static,
+) -> LimiterBuilder {
+    builder.budget_listener = Some(crate::stores::budget::BudgetListener(Arc::new(listener)));
+    builder
+}
+
+/// Whether it is a total limit, or a fixed one above 0.
+pub fn is_budget(limit: &Limit) -> bool {
+    limit.is_budget()
+}
+
+/// Whether it counts over a day or longer.
+pub fn is_quota(limit: &Limit) -> bool {
+    limit.is_quota()
 }
 
 /// Reports a request that failed before it reached the limiter, so that it is counted.

@@ -19,6 +19,8 @@ mod error;
 mod expand;
 #[path = "../../../crates/stipend-cli/src/config/lockout.rs"]
 mod lockout;
+#[path = "../../../crates/stipend-cli/src/config/notify.rs"]
+mod notify;
 #[path = "../../../crates/stipend-cli/src/config/refusal_body.rs"]
 mod refusal_body;
 #[path = "../../../crates/stipend-cli/src/config/response.rs"]

@@ -13,6 +13,7 @@ mod serve;
 mod snippet;
 mod test;
 mod user;
+mod webhook;
 
 use clap::Parser;
 
@@ -35,7 +36,7 @@ pub enum Command {
     Replay(replay::Replay),
     /// Print the configuration with which nginx, Traefik, Caddy or Envoy calls Stipend
     Snippet(snippet::Snippet),
-    /// See why somebody was refused, boost their limit, or reset it
+    /// See why somebody was refused, boost or reset their limit, or grant them credit
     User(user::User),
     /// Report the requests and the cost that each key was admitted, under rules with `meter`
     Usage(user::Usage),
@@ -45,6 +46,9 @@ pub enum Command {
     Block(user::Block),
     /// End a block early
     Unblock(user::Unblock),
+    /// Try the webhook that gets the events of `notify`
+    #[command(subcommand)]
+    Webhook(webhook::Webhook),
     /// Print the JSON Schema of the configuration file, for editors
     Schema,
     /// Print the script with which a shell completes Stipend's commands
@@ -72,6 +76,7 @@ impl Command {
             Self::Man(command) => command.run(),
             Self::Block(command) => command.run(),
             Self::Unblock(command) => command.run(),
+            Self::Webhook(command) => command.run(),
             Self::Schema => print(&format!("{:#}\n", config::schema().as_value())),
             Self::Completions(command) => command.run(),
         }

@@ -27,6 +27,7 @@ mod jwt;
 mod jwt_algorithm;
 mod lockout;
 mod log;
+mod notify;
 mod offline;
 mod pages;
 mod refusal_body;
@@ -49,6 +50,7 @@ mod user_table;
 mod users;
 mod value;
 mod warnings;
+mod webhook;
 mod without_secrets;
 
 use std::path::PathBuf;
@@ -88,6 +90,7 @@ pub use usage::{MAX_RETENTION as MAX_USAGE_RETENTION, UsageConfig};
 pub use user_fields::fields_read;
 pub use users::{OnLookupError, UserQueries, UsersConfig};
 pub use value::{DurationText, Text};
+pub use webhook::WebhookConfig;
 
 use envoy_files::EnvoyFiles;
 use rule::parse_each;
@@ -128,6 +131,7 @@ pub struct Config {
     pub admin: Option<AdminConfig>,
     pub history: HistoryConfig,
     pub log: LogConfig,
+    pub webhook: Option<WebhookConfig>,
     pub shutdown: ShutdownConfig,
     /// Describes settings that are valid, but probably not what the author meant.
     pub warnings: Vec<String>,
@@ -215,6 +219,8 @@ struct ConfigFile {
     history: history::Section,
     /// The log, which goes to standard error.
     log: log::Section,
+    /// Where to announce that a key has reached a threshold of a rule's `notify`.
+    webhook: Option<webhook::Section>,
     /// How the server stops.
     shutdown: shutdown::Section,
     /// The rules. A request is charged under all the rules that match it, or under none of them.
@@ -271,6 +277,7 @@ impl ConfigFile {
             admin: self.admin.map(admin::Section::into_config).transpose()?,
             history: self.history.into_config()?,
             log: self.log.into_config()?,
+            webhook: self.webhook.map(webhook::Section::into_config).transpose()?,
             shutdown: self.shutdown.into_config()?,
             warnings: Vec::new(),
             restart_settings,
@@ -291,6 +298,9 @@ impl ConfigFile {
         config.warnings.extend(envoy_warnings.unwrap_or_default());
         config.warnings.extend(external_proxy::check(&config)?);
         config.warnings.extend(body::check(&config)?);
+        if !self.is_for_replay {
+            config.warnings.extend(webhook::check(&config)?);
+        }
         if lacks_users && let Err(error) = check_no_rule_needs_user(&config) {
             if !self.is_for_tests {
                 return Err(error);

@@ -31,6 +31,7 @@ pub(super) const SERVER_KEYS: &[&str] = &[
     "admin",
     "history",
     "log",
+    "webhook",
     "shutdown",
 ];
 

@@ -47,6 +47,7 @@ impl Config {
             ("api", self.api.is_some() != running.api.is_some()),
             ("envoy", self.envoy.is_some() != running.envoy.is_some()),
             ("admin", self.admin.is_some() != running.admin.is_some()),
+            ("webhook", self.webhook.is_some() != running.webhook.is_some()),
             ("store.user_table", table_rule(self) != table_rule(running)),
             ("store", self.store.name() != running.store.name()),
         ];

@@ -15,6 +15,7 @@ use stipend::{Calendar, InvalidValue, Limits, OnError};
 use super::conditions::Conditions;
 use super::cost::Cost;
 use super::error::ConfigError;
+use super::notify::{Threshold, thresholds};
 use super::refusal_body::Body;
 use super::response::combine_headers;
 use super::value::{Choice, DurationText, Keywords, List, Parsed, Text};
@@ -38,7 +39,7 @@ pub(super) struct Section {
     /// `descriptor:KEY` or `global`. The default is `user` if users can be known, otherwise `ip`.
     pub(super) by: Option<List<Text>>,
     /// One or more limits, which all apply, as in `100/10m`, `10/s burst 50`, `100/10m strict`,
-    /// `1000/day fixed`, `1000000/month`, `20 concurrent` or `unlimited`.
+    /// `1000/day fixed`, `1000000/month`, `1000 total`, `20 concurrent` or `unlimited`.
     pub(super) limit: Option<LimitList>,
     /// The limits for the users of each plan.
     plans: IndexMap<String, LimitList>,
@@ -74,6 +75,9 @@ pub(super) struct Section {
     /// After a refusal, refuse the key for this long, as in `15m`. With `{ after = "20/m", for = "1h" }`,
     /// only after that many refusals.
     lockout: Option<super::lockout::Setting>,
+    /// The shares of a fixed, calendar or total limit at which `[webhook]` is called, as in
+    /// `["80%", "100%"]`.
+    notify: List<Parsed<Threshold>>,
     /// Count and report requests over the limit, but never refuse them.
     shadow: bool,
     /// Keep the requests and the cost that each key was admitted, for `stipend usage`.
@@ -164,6 +168,7 @@ impl Section {
             refund: parse_each("refund", &*self.refund, str::parse)?,
             wait: self.wait.map_or(default.wait, |wait| wait.0),
             lockout: self.lockout.as_ref().map(|lockout| lockout.0),
+            notify: thresholds(&self.notify)?,
             shadow: self.shadow,
             meter: self.meter,
             timezone: parse_each("timezone", &self.timezone, Calendar::in_zone)?.pop(),

@@ -98,7 +98,10 @@ fn check_rule(rule: &RuleSpec) -> Result<(), ConfigError> {
 }
 
 fn check_limits(limits: &[Limit]) -> Result<(), String> {
-    let has_state = |limit: &&Limit| limit.kind() != LimitKind::Unlimited && limit.count() > 0;
+    let has_state = |limit: &&Limit| match limit.kind() {
+        LimitKind::Total => true,
+        kind => kind != LimitKind::Unlimited && limit.count() > 0,
+    };
     let mut stored = limits.iter().filter(has_state);
     let reason = match (stored.next(), stored.next()) {
         (None, _) => return Ok(()),
@@ -107,6 +110,7 @@ fn check_limits(limits: &[Limit]) -> Result<(), String> {
         (Some(limit), None) => match limit.kind() {
             LimitKind::Strict => "a strict limit needs the times of all recent requests",
             LimitKind::Fixed => "a fixed or monthly limit needs the end of its period",
+            LimitKind::Total => "a total limit needs what was granted",
             LimitKind::Concurrent => "a concurrent limit needs a lease for each request",
             _ => "whole seconds are too coarse for a bucket that refills in under a second",
         },

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stipend::internal::RuleSpec;
+use stipend::internal::{RuleSpec, Selector};
 use stipend::policy::RateLimited;
 use stipend::{Limit, LimitKind};
 
@@ -21,15 +21,15 @@ pub(super) fn collect(config: &Config) -> Vec<String> {
         warnings.push("[usage] needs a rule with `meter = true`".into());
     }
     for rule in config.rules() {
-        let found = costs_that_never_fit(rule).into_iter();
+        let found = costs_that_never_fit(rule).into_iter().chain(credit_for_strangers(rule));
         warnings.extend(found.map(|warning| format!("rule {}: {warning}", rule.name)));
     }
     warnings
 }
 
 fn costs_that_never_fit(rule: &RuleSpec) -> Vec<String> {
-    // `0/s` is meant to refuse everything, and a concurrent limit ignores costs.
-    let counts_costs = |limit: &Limit| limit.kind() != LimitKind::Concurrent && limit.count() > 0;
+    // `0/s` is meant to refuse everything, a concurrent limit ignores costs, and credit can grow.
+    let counts_costs = |limit: &Limit| limit.window().is_some() && limit.count() > 0;
     let smallest = (rule.limits_by_setting())
         .flat_map(|(key, limits)| limits.iter().map(move |limit| (key.clone(), limit)))
         .filter(|(_, limit)| counts_costs(limit))
@@ -45,6 +45,20 @@ fn costs_that_never_fit(rule: &RuleSpec) -> Vec<String> {
             )
         })
         .collect()
+}
+
+/// Credit is stored for ever, and a count of 0 stores nothing until a grant.
+fn credit_for_strangers(rule: &RuleSpec) -> Option<String> {
+    let is_chosen_by_caller = |by: &Selector| !by.needs_user() && *by != Selector::Global;
+    let (limits, advice) = match &rule.anonymous {
+        _ if rule.by.iter().any(is_chosen_by_caller) => (rule.limit.as_ref()?, "count by `user`"),
+        _ if !rule.by.iter().any(Selector::needs_user) => return None,
+        anonymous => (anonymous.as_ref().or(rule.limit.as_ref())?, "set `anonymous = \"0/s\"`"),
+    };
+    let credit = limits.iter().find(|it| it.kind() == LimitKind::Total && it.count() > 0)?;
+    Some(format!(
+        "anybody can get `{credit}` under a new key, and each such key is stored for ever; {advice}"
+    ))
 }
 
 fn about_users(config: &Config) -> Vec<String> {

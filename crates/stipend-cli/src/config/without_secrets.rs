@@ -16,6 +16,7 @@ const PLACEHOLDERS: &str = r#"
     upstream = "https://upstream.invalid"
     trusted_proxies = "198.51.100.255"
     api = {}
+    webhook = { url = "https://webhook.invalid", secret = "whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA" }
     jwt = { secret = "a placeholder that verifies no token" }
 "#;
 

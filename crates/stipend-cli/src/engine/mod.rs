@@ -16,6 +16,7 @@ pub mod traces;
 mod unknown_plans;
 pub mod usage;
 pub mod users;
+pub mod webhook;
 
 use std::sync::Arc;
 
@@ -33,6 +34,7 @@ use load::LoadedConfig;
 use metrics::Metrics;
 use support::{Support, rfc3339};
 use usage::Usage;
+use webhook::{Thresholds, Webhook};
 
 /// The state of a running server that lasts through reloads.
 pub struct Engine {
@@ -40,6 +42,7 @@ pub struct Engine {
     pub support: Arc<Support>,
     pub usage: Arc<Usage>,
     pub metrics: Arc<Metrics>,
+    pub webhook: Option<Arc<Webhook>>,
     pub last_reload: Mutex<Option<Reload>>,
 }
 
@@ -73,6 +76,12 @@ impl Engine {
             let metrics = metrics.clone();
             limiter = limiter.on_event(move |event| metrics.count(event));
         }
+        let thresholds = config.webhook.as_ref().map(|_| Thresholds::new(config.policy.clone()));
+        let thresholds = thresholds.map(Arc::new);
+        if let Some(thresholds) = thresholds.clone() {
+            let listener = move |budget: stipend::internal::Budget<'_>| thresholds.observe(budget);
+            limiter = stipend::internal::with_budget_listener(limiter, listener);
+        }
         let (limiter, records) = match &config.store.state_file {
             None => (limiter.build(), None),
             Some(path) if config.store.has_quota => {
@@ -88,6 +97,9 @@ impl Engine {
             stipend::internal::run_store_on(&limiter, start_runtime_thread()?);
         }
         let support = Support::new(records.as_ref().unwrap_or(&limiter), config.history);
+        let webhook = thresholds.map(|thresholds| {
+            Arc::new(Webhook::new(thresholds, support.records.clone(), limiter.clone()))
+        });
         // Otherwise nobody could read the history or set an override.
         let uses_support = config.admin.is_some() || config.store.is_shared();
         let mut gate = Gate::new(config, limiter, uses_support.then(|| support.clone()));
@@ -98,6 +110,7 @@ impl Engine {
             support,
             usage,
             metrics,
+            webhook,
             last_reload: None.into(),
         }))
     }
@@ -114,6 +127,9 @@ impl Engine {
 
     pub fn set_gate(&self, mut gate: Gate) -> Result<(), Failure> {
         self.usage.attach(&mut gate)?;
+        if let Some(webhook) = &self.webhook {
+            webhook.thresholds.set_policy(gate.config.policy.clone());
+        }
         self.gate.store(gate.into());
         Ok(())
     }

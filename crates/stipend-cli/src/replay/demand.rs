@@ -194,6 +194,7 @@ fn time_to_fill(limit: Limit) -> Micros {
 fn spent_before(limiter: &Limiter, found: &Match, limit: Limit, paid: u64) -> Option<u64> {
     let widest = match (limit.kind(), limit.months()) {
         (_, Some(months)) => Limit::per_months(MAX_COUNT, months),
+        (LimitKind::Total, _) => Limit::total(MAX_COUNT),
         (LimitKind::Fixed, _) => Limit::fixed(MAX_COUNT, limit.window()?),
         _ => Limit::strict(MAX_COUNT, limit.window()?),
     };

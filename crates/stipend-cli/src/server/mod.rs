@@ -54,6 +54,7 @@ impl Server {
             .try_for_each(connect::ConnectResult::accept)?;
         engine.support.start(&manager.shutdown).await;
         tokio::spawn(engine.clone().follow_announcements());
+        engine.start_webhook(&manager.shutdown);
         let addresses = listen(&engine, &manager).await?;
         if let Some(address) = health {
             let mode = engine.gate().config.socket_mode;
@@ -89,7 +90,14 @@ impl Server {
             // A request that waits for its limit must leave the upstream time to answer.
             stipend::internal::close_wait_queues(&gate.limiter, timeout / 5 * 2);
             let flushing = async {
-                tokio::join!(gate.limiter.flush(), self.engine.usage.flush_patiently());
+                // A settlement that is still queued may reach a threshold.
+                let allowances = async {
+                    gate.limiter.flush().await;
+                    if let Some(webhook) = &self.engine.webhook {
+                        webhook.save().await;
+                    }
+                };
+                tokio::join!(allowances, self.engine.usage.flush_patiently());
             };
             shutdown.drain(timeout, flushing).await;
         };

@@ -63,7 +63,7 @@ impl Allowance {
         self.charge
     }
 
-    /// The limit that applied.
+    /// The limit that applied. Its [capacity](Limit::capacity) includes what was granted.
     pub fn limit(&self) -> Limit {
         self.limit
     }
@@ -84,7 +84,8 @@ impl Allowance {
         self.level.remaining(&self.limit)
     }
 
-    /// The time until the allowance is full, rounded up to a microsecond.
+    /// The time until the allowance is full, rounded up to a microsecond. It is zero for a total
+    /// limit, which never refills.
     pub fn reset_after(&self) -> Duration {
         Duration::from_micros(self.level.until_full())
     }
@@ -111,6 +112,14 @@ impl Allowance {
     /// When the decision was made, on the store's clock.
     pub fn time(&self) -> SystemTime {
         self.at.into()
+    }
+
+    /// For a fixed limit that is in use, the end of its period. For a total limit, its last grant.
+    pub(crate) fn period_mark(&self) -> Timestamp {
+        match self.level {
+            Level::Total { granted_at, .. } => granted_at,
+            level => self.at.plus(level.until_full()),
+        }
     }
 
     /// On a refusal, the item with the longest wait. Otherwise the one with the least remaining.

@@ -1,6 +1,6 @@
 //! The fixed window. The allowance becomes full again at the start of each period.
 
-use super::{Level, LimitState, MAX_SPENT};
+use super::{Level, LimitState, MAX_GRANTED, MAX_SPENT};
 use crate::model::time::{DAY, MINUTE, Micros, Timestamp};
 use crate::model::{Calendar, Charge, Limit, Period};
 
@@ -10,7 +10,9 @@ const MAX_SKEW: Micros = 5 * MINUTE;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Fixed {
     pub(crate) spent: u64,
-    /// The time of the last take.
+    /// What grants have added to this period.
+    pub(crate) granted: u64,
+    /// The time of the last take or grant.
     pub(crate) at: Timestamp,
     /// The latest end that any calendar has given this period. It never moves back, so changing a
     /// billing date back and forth starts only one new period.
@@ -40,18 +42,22 @@ impl Fixed {
         let (period, is_running) = (charge.period(at), at < self.ends);
         if charge.terms.has_member_calendar {
             let length = period.end.since(period.start);
-            let (spent, ends) = match is_running {
-                true => (self.spent, self.ends),
+            let (kept, ends) = match is_running {
+                true => (*self, self.ends),
                 // This member's period overlaps the last one, which would make the next too short.
-                false if period.start < self.ends => (0, self.ends.plus(length)),
-                false => (0, period.end),
+                false if period.start < self.ends => (Self::default(), self.ends.plus(length)),
+                false => (Self::default(), period.end),
             };
-            return (Self { spent, at, ends, kept_for: charge.terms.limit.window }, ends);
+            return (Self { at, ends, kept_for: charge.terms.limit.window, ..kept }, ends);
         }
         let overlap = if period.end > self.ends { first_day(&charge.terms.limit) } else { 0 };
-        let spent =
-            if is_running && self.at >= period.start.plus(overlap) { self.spent } else { 0 };
-        (Self { spent, at, ends: period.end.max(self.ends), kept_for: 0 }, period.end)
+        let is_kept = is_running && self.at >= period.start.plus(overlap);
+        let kept = if is_kept { *self } else { Self::default() };
+        (Self { at, ends: period.end.max(self.ends), kept_for: 0, ..kept }, period.end)
+    }
+
+    fn is_in_use(&self) -> bool {
+        self.spent > 0 || self.granted > 0
     }
 }
 
@@ -71,7 +77,7 @@ impl LimitState for Fixed {
 
     fn adopt_limit(&mut self, charge: &Charge<'_>, now: Timestamp) -> bool {
         let (current, _) = self.current(charge, now);
-        let is_changed = current.spent > 0 && current.ends != self.ends;
+        let is_changed = current.is_in_use() && current.ends != self.ends;
         if is_changed {
             *self = current;
         }
@@ -81,9 +87,22 @@ impl LimitState for Fixed {
     fn level(&self, charge: &Charge<'_>, now: Timestamp) -> Level {
         let (current, full_at) = self.current(charge, now);
         let until_full = full_at.since(now);
-        Level::counted(charge.terms.limit.capacity, current.spent, charge.terms.cost, |_| {
-            until_full
-        })
+        let capacity = charge.terms.limit.capacity + current.granted;
+        Level::counted(capacity, current.spent, charge.terms.cost, |_| until_full)
+    }
+
+    fn granted(&self, charge: &Charge<'_>, now: Timestamp) -> u64 {
+        if self.granted == 0 { 0 } else { self.current(charge, now).0.granted }
+    }
+
+    fn grant(&mut self, charge: &Charge<'_>, now: Timestamp) {
+        (*self, _) = self.current(charge, now);
+        self.granted = (self.granted + charge.terms.cost).min(MAX_GRANTED);
+    }
+
+    fn reset(&mut self, charge: &Charge<'_>, now: Timestamp) {
+        let (current, _) = self.current(charge, now);
+        *self = if current.granted > 0 { Self { spent: 0, ..current } } else { Self::default() };
     }
 
     fn take(&mut self, charge: &Charge<'_>, now: Timestamp) {
@@ -114,6 +133,6 @@ impl LimitState for Fixed {
     }
 
     fn expires_at(&self) -> Timestamp {
-        if self.spent == 0 { Timestamp::default() } else { self.ends.plus(self.kept_for) }
+        if self.is_in_use() { self.ends.plus(self.kept_for) } else { Timestamp::default() }
     }
 }

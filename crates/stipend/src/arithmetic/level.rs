@@ -1,7 +1,7 @@
 //! How full an allowance is at one moment, and the figures that follow from that.
 
 use crate::model::Limit;
-use crate::model::time::{Micros, saturate};
+use crate::model::time::{Micros, Timestamp, saturate};
 
 /// Waits round up, and what remains rounds down.
 ///
@@ -16,6 +16,13 @@ pub(crate) enum Level {
         cost: u64,
         /// How long the clock must run before the refill resumes.
         paused: Micros,
+    },
+    /// A total limit, which no wait changes.
+    Total {
+        remaining: u64,
+        /// How much more the cost needs.
+        shortfall: u64,
+        granted_at: Timestamp,
     },
     /// Any other kind.
     Counted {
@@ -63,6 +70,7 @@ impl Level {
                 spent <= scaled(limit.capacity.saturating_sub(cost), limit)
             }
             Self::Counted { until_fit, .. } => until_fit == 0,
+            Self::Total { shortfall, .. } => shortfall == 0,
         }
     }
 
@@ -72,7 +80,7 @@ impl Level {
             Self::Refilling { spent: Units(spent), .. } => {
                 limit.capacity.saturating_sub(divide_up(spent, limit.window))
             }
-            Self::Counted { remaining, .. } => remaining,
+            Self::Counted { remaining, .. } | Self::Total { remaining, .. } => remaining,
         }
     }
 
@@ -82,6 +90,7 @@ impl Level {
                 self.until_spent(scaled(limit.capacity.saturating_sub(cost), limit))
             }
             Self::Counted { until_fit, .. } => until_fit,
+            Self::Total { .. } => 0,
         }
     }
 
@@ -92,6 +101,7 @@ impl Level {
                 self.until_spent(scaled(spent.saturating_sub(1), limit))
             }
             Self::Counted { until_more, .. } => until_more,
+            Self::Total { .. } => 0,
         }
     }
 
@@ -99,6 +109,7 @@ impl Level {
         match *self {
             Self::Refilling { .. } => self.until_spent(0),
             Self::Counted { until_full, .. } => until_full,
+            Self::Total { .. } => 0,
         }
     }
 

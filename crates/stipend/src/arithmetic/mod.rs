@@ -11,6 +11,7 @@ mod fixed;
 mod level;
 mod state;
 mod strict;
+mod total;
 mod verdict;
 
 pub use allowance::Allowance;
@@ -22,6 +23,7 @@ pub(crate) use fixed::Fixed;
 pub(crate) use level::Level;
 pub(crate) use state::State;
 pub(crate) use strict::{Strict, SubWindow};
+pub(crate) use total::Total;
 pub(crate) use verdict::{Allowances, Verdict};
 
 use crate::model::time::{Micros, Timestamp};
@@ -29,6 +31,8 @@ use crate::model::{Charge, Limit, LimitKind, MAX_COUNT};
 
 /// The debt from settlements stops growing here, so that no multiplication can overflow.
 pub(crate) const MAX_SPENT: u64 = 4 * MAX_COUNT;
+/// Grants stop adding here, so that no take can spend more than `MAX_SPENT`.
+pub(crate) const MAX_GRANTED: u64 = MAX_SPENT - MAX_COUNT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
@@ -41,9 +45,11 @@ pub(crate) enum Operation {
     /// Takes the first charge and settles the others, unless the first does not fit. With a limit
     /// of 1 on the first, the call can be repeated and still applies only once.
     SettleOnce,
+    /// Like `SettleOnce`, but adds the cost of each other charge to its allowance.
+    Grant,
     /// Like `Peek`. The batch then extends the leases that the call lists.
     Renew,
-    /// Makes the allowances full.
+    /// Makes the allowances full. What was granted stays.
     Reset,
 }
 
@@ -85,9 +91,20 @@ pub(crate) trait LimitState: Default {
 
     fn level(&self, charge: &Charge<'_>, now: Timestamp) -> Level;
 
+    /// What grants add to the limit's capacity.
+    #[inline(always)]
+    fn granted(&self, _: &Charge<'_>, _now: Timestamp) -> u64 {
+        0
+    }
+
     fn take(&mut self, charge: &Charge<'_>, now: Timestamp);
 
     fn settle(&mut self, charge: &Charge<'_>, now: Timestamp);
+
+    /// A kind that takes no grants is the first charge of the call, and pays its cost.
+    fn grant(&mut self, charge: &Charge<'_>, now: Timestamp) {
+        self.settle(charge, now);
+    }
 
     fn reset(&mut self, _: &Charge<'_>, _now: Timestamp) {
         *self = Self::default();
@@ -123,7 +140,7 @@ pub(crate) fn decide_each<S: LimitState>(
 ) -> bool {
     let must_fit = match operation {
         Operation::Take | Operation::Peek => charges.len(),
-        Operation::SettleOnce => 1,
+        Operation::SettleOnce | Operation::Grant => 1,
         Operation::Settle | Operation::Renew | Operation::Reset => 0,
     };
     let mut allowed = true;
@@ -146,6 +163,7 @@ pub(crate) fn decide_each<S: LimitState>(
             match operation {
                 Operation::Take => locked.state.take(charge, now),
                 Operation::Settle | Operation::SettleOnce => locked.state.settle(charge, now),
+                Operation::Grant => locked.state.grant(charge, now),
                 Operation::Reset => locked.state.reset(charge, now),
                 Operation::Peek | Operation::Renew => {}
             }
@@ -157,7 +175,7 @@ pub(crate) fn decide_each<S: LimitState>(
         let fit = if allowed { Fit::Now } else { fit(charge, &level) };
         report(Allowance {
             charge: index,
-            limit,
+            limit: Limit { capacity: limit.capacity + locked.state.granted(charge, now), ..limit },
             fit,
             level,
             at: now,
@@ -171,10 +189,14 @@ pub(crate) fn decide_each<S: LimitState>(
 
 #[inline(always)]
 fn fit(charge: &Charge<'_>, level: &Level) -> Fit {
+    let limit = &charge.terms.limit;
     if charge.can_never_fit() {
-        Fit::Never
-    } else if level.has_room(&charge.terms.limit) {
+        let is_granted = limit.is_budget() && level.remaining(limit) >= charge.terms.cost;
+        if is_granted { Fit::Now } else { Fit::Never }
+    } else if level.has_room(limit) {
         Fit::Now
+    } else if limit.kind == LimitKind::Total {
+        Fit::Never
     } else {
         Fit::Later
     }

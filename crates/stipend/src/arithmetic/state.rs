@@ -1,6 +1,6 @@
 //! The state that a store keeps for one key, whatever the kind of its limit.
 
-use super::{Bucket, Columns, Concurrent, Fixed, Level, LimitState, Strict};
+use super::{Bucket, Columns, Concurrent, Fixed, Level, LimitState, Strict, Total};
 use crate::model::time::{Micros, Timestamp};
 use crate::model::{Charge, Limit, LimitKind};
 
@@ -13,6 +13,7 @@ pub(crate) enum State {
     Strict(Strict),
     Fixed(Fixed),
     Concurrent(Concurrent),
+    Total(Total),
     /// A bucket in Yii2's form.
     Columns(Columns),
 }
@@ -24,6 +25,7 @@ macro_rules! with_kind {
             State::Strict($kind) => $call,
             State::Fixed($kind) => $call,
             State::Concurrent($kind) => $call,
+            State::Total($kind) => $call,
             State::Columns($kind) => $call,
             State::Full => $when_full,
         }
@@ -41,9 +43,15 @@ impl State {
         match self {
             Self::Strict(strict) => strict.parts.iter().map(|part| part.spent).sum(),
             Self::Fixed(fixed) => fixed.spent,
+            Self::Total(total) => total.spent,
             Self::Concurrent(slots) => slots.unleased + slots.leases.len() as u64,
             Self::Full | Self::Bucket(_) | Self::Columns(_) => 0,
         }
+    }
+
+    /// Whether it holds credit or a grant, which somebody may have paid for.
+    pub(crate) fn is_credit(&self) -> bool {
+        matches!(self, Self::Total(_) | Self::Fixed(Fixed { granted: 1.., .. }))
     }
 
     /// Replaces `Full` with an empty state of the charge's kind, so that it can be changed.
@@ -54,6 +62,7 @@ impl State {
                 LimitKind::Strict => Self::Strict(Strict::default()),
                 LimitKind::Fixed => Self::Fixed(Fixed::default()),
                 LimitKind::Concurrent => Self::Concurrent(Concurrent::default()),
+                LimitKind::Total => Self::Total(Total::default()),
                 LimitKind::Unlimited => Self::Full,
             };
         }
@@ -71,7 +80,22 @@ impl LimitState for State {
     }
 
     fn level(&self, charge: &Charge<'_>, now: Timestamp) -> Level {
-        with_kind!(self, |kind| kind.level(charge, now), Level::full(&charge.terms.limit))
+        with_kind!(
+            self,
+            |kind| kind.level(charge, now),
+            match charge.terms.limit.kind {
+                LimitKind::Total => Total::default().level(charge, now),
+                _ => Level::full(&charge.terms.limit),
+            }
+        )
+    }
+
+    fn granted(&self, charge: &Charge<'_>, now: Timestamp) -> u64 {
+        with_kind!(self, |kind| kind.granted(charge, now), 0)
+    }
+
+    fn grant(&mut self, charge: &Charge<'_>, now: Timestamp) {
+        with_kind!(self.initialized(charge), |kind| kind.grant(charge, now), ());
     }
 
     fn take(&mut self, charge: &Charge<'_>, now: Timestamp) {
@@ -92,10 +116,12 @@ impl LimitState for State {
 
     /// The two columns are in the application's own row, so they are refilled and not deleted.
     fn reset(&mut self, charge: &Charge<'_>, now: Timestamp) {
-        *self = match self {
-            Self::Columns(_) => Self::Columns(Columns::full(charge, now)),
-            _ => Self::Full,
-        };
+        match self {
+            Self::Columns(columns) => *columns = Columns::full(charge, now),
+            Self::Fixed(fixed) if fixed.granted > 0 => fixed.reset(charge, now),
+            Self::Total(total) => total.reset(charge, now),
+            _ => *self = Self::Full,
+        }
     }
 
     fn expires_at(&self) -> Timestamp {

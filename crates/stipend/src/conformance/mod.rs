@@ -1,6 +1,7 @@
 //! The checks that every store must pass. Store authors run them in their own tests.
 
 mod changes;
+mod credit;
 mod outage;
 mod races;
 mod records;
@@ -82,6 +83,8 @@ impl Suite {
         self.a_renewal_starts_one_new_period().await;
         self.a_shared_key_keeps_its_period().await;
         self.a_repeated_write_back_applies_once().await;
+        self.a_total_admits_its_count_and_its_grants().await;
+        self.a_repeated_grant_applies_once().await;
         self.slots_are_held_until_dropped().await;
     }
 

@@ -97,11 +97,12 @@ fn write_ietf<'a>(
     let (mut policies, mut quotas) = (Vec::new(), Vec::new());
     for (found, allowance) in shown {
         let (name, limit) = (policy_name(found, &allowance), allowance.limit());
-        let mut policy = format!("\"{name}\";q={}", limit.count());
+        let count = if limit.is_budget() { limit.capacity() } else { limit.count() };
+        let mut policy = format!("\"{name}\";q={count}");
         let mut quota = format!("\"{name}\";r={}", allowance.remaining());
         if limit.kind() == LimitKind::Concurrent {
             policy.push_str(";qu=\"concurrent-requests\"");
-        } else {
+        } else if limit.kind() != LimitKind::Total {
             let _ = write!(quota, ";t={}", whole_seconds(allowance.next_refill()));
         }
         // `w` is whole seconds, which neither a month nor 500 ms is.
@@ -110,7 +111,7 @@ fn write_ietf<'a>(
         {
             let _ = write!(policy, ";w={}", window.as_secs());
         }
-        if limit.capacity() != limit.count() {
+        if limit.capacity() != count {
             let _ = write!(policy, ";stipend-burst={}", limit.capacity());
         }
         policies.push(policy);

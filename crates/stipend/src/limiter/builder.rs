@@ -8,6 +8,7 @@ use super::wait::{Timer, WaitQueues};
 use super::{Inner, Limiter, RequestListener};
 use crate::model::OnError;
 use crate::stores::application::ApplicationStore;
+use crate::stores::budget::BudgetListener;
 use crate::stores::memory::MemoryStore;
 use crate::stores::records::MemoryRecords;
 use crate::stores::shared::{SharedStore, StoreListener};
@@ -25,6 +26,7 @@ pub struct LimiterBuilder {
     pub(crate) timer: Option<Arc<dyn Timer>>,
     pub(crate) store_listener: Option<StoreListener>,
     pub(crate) request_listener: Option<RequestListener>,
+    pub(crate) budget_listener: Option<BudgetListener>,
 }
 
 impl Default for LimiterBuilder {
@@ -38,6 +40,7 @@ impl Default for LimiterBuilder {
             timer: None,
             store_listener: None,
             request_listener: None,
+            budget_listener: None,
         }
     }
 }
@@ -90,7 +93,8 @@ impl LimiterBuilder {
         let records = self.store.as_ref().and_then(|store| store.capabilities().records());
         let is_shared = self.store.is_some();
         let max_keys = self.max_keys.unwrap_or(if is_shared { 1_000_000 } else { 10_000_000 });
-        let memory = MemoryStore::new(max_keys, clock.clone());
+        let memory_listener = self.budget_listener.clone().filter(|_| !is_shared);
+        let memory = MemoryStore::new(max_keys, clock.clone(), is_shared, memory_listener);
         Limiter(Arc::new(Inner {
             memory: memory.clone(),
             shared: self.store.map(|store| {
@@ -101,6 +105,7 @@ impl LimiterBuilder {
                     self.timeout,
                     clock.clone(),
                     self.store_listener,
+                    self.budget_listener,
                 )
             }),
             records: records.unwrap_or_else(|| Arc::new(MemoryRecords::new(clock.clone()))),

@@ -49,7 +49,8 @@ impl Decision {
         self.allowance()?.retry_after()
     }
 
-    /// Whether waiting is useless: a cost is above its limit's capacity, or a limit is 0.
+    /// Whether waiting is useless: a cost is above its limit's capacity, a limit is 0, or a total
+    /// limit has too little left.
     pub fn can_never_fit(&self) -> bool {
         !self.verdict.allowed && self.retry_after().is_none()
     }

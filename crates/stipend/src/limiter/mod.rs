@@ -5,6 +5,7 @@
 
 mod builder;
 mod decision;
+mod grant;
 mod leases;
 mod parts;
 mod receipt;
@@ -47,6 +48,7 @@ const MAX_CHARGES: usize = 256;
 /// | Decide in memory, with no runtime | [`take_now`](Self::take_now) |
 /// | Ask, without paying | [`peek`](Self::peek) |
 /// | Forget what was spent | [`reset`](Self::reset) |
+/// | Add credit | [`grant`](Self::grant) |
 ///
 /// Clones are cheap and share their state.
 ///
@@ -143,7 +145,7 @@ impl Limiter {
         self.route(Operation::Peek, charges).await
     }
 
-    /// Makes the charges' allowances full.
+    /// Makes the charges' allowances full. What was [granted](Self::grant) stays.
     ///
     /// # Errors
     ///

@@ -71,7 +71,10 @@ impl Limiter {
         if placements.all(|other| partition(other) == partition(first)) {
             return self.decide_or_fall_back(operation, first, charges).await;
         }
-        if operation == Operation::Peek || charges.iter().any(Charge::can_never_fit) {
+        // A grant may have made room, and only the store knows of that.
+        let is_refused =
+            |charge: &Charge<'_>| charge.can_never_fit() && !charge.limit().is_budget();
+        if operation == Operation::Peek || charges.iter().any(is_refused) {
             return Box::pin(self.peek_parts(charges)).await;
         }
         match shared.cached_refusal(charges) {

@@ -127,11 +127,13 @@ impl<'a> Charge<'a> {
         self.terms.limit
     }
 
-    /// Whether even a full allowance would refuse this charge.
+    /// Whether even a full allowance would refuse this charge, unless it has had a grant. A total
+    /// limit's count says nothing of that.
     #[inline]
     pub(crate) fn can_never_fit(&self) -> bool {
         let Terms { limit, cost, .. } = self.terms;
-        limit.count == 0 || (cost > limit.capacity && !self.holds_slot())
+        (limit.count == 0 || (cost > limit.capacity && !self.holds_slot()))
+            && limit.kind != LimitKind::Total
     }
 
     /// Whether the limit is a bucket with a count above 0, and the cost is not an estimate.

@@ -40,7 +40,7 @@ impl Lockout {
         if !(Duration::from_secs(1)..=LONGEST).contains(&length) {
             return Err(invalid!("a lockout lasts from 1 second to 366 days, not {length:?}"));
         }
-        if after.is_some_and(|after| !after.has_state() || after.kind() == LimitKind::Concurrent) {
+        if after.is_some_and(|after| !after.has_state() || after.window().is_none()) {
             return Err(invalid!("`after` is one or more refusals in some time, as in `20/m`"));
         }
         let length = Duration::from_millis(micros(length).div_ceil(1000));

@@ -134,7 +134,7 @@ impl<'a> Matcher<'a> {
             self.request.extras.overrides.and_then(|all| all.limits(&found))
             && self.can_enforce(rule, &found.id, &limits)
         {
-            (found.limits, found.source, found.ends) = (limits, LimitSource::Override, Some(ends));
+            (found.limits, found.source, found.ends) = (limits, LimitSource::Override, ends);
         }
         if let Some(stated) = apart {
             found.count_apart(stated);

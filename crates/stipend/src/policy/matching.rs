@@ -47,6 +47,19 @@ pub enum LimitSource {
     Block,
 }
 
+impl Rule {
+    /// A guest is counted by address and a user with no group by id, whatever the rule counts by.
+    pub(super) fn counted_by(&self, kind: KeyKind) -> &[Selector] {
+        static ADDRESS: [Selector; 1] = [Selector::Address];
+        static USER: [Selector; 1] = [Selector::User];
+        match kind {
+            KeyKind::Address => &ADDRESS,
+            KeyKind::User => &USER,
+            _ => &self.subject_keys,
+        }
+    }
+}
+
 impl Match {
     /// The rule.
     pub fn rule(&self) -> &Rule {
@@ -78,15 +91,8 @@ impl Match {
         self.limits.iter().map(|&limit| self.charge(limit))
     }
 
-    /// A guest is counted by address and a user with no group by id, whatever the rule counts by.
     pub(super) fn counted_by(&self) -> &[Selector] {
-        static ADDRESS: [Selector; 1] = [Selector::Address];
-        static USER: [Selector; 1] = [Selector::User];
-        match self.kind {
-            KeyKind::Address => &ADDRESS,
-            KeyKind::User => &USER,
-            _ => &self.rule.subject_keys,
-        }
+        self.rule.counted_by(self.kind)
     }
 
     /// The charge that this key would have under `limit`.

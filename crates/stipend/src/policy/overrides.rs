@@ -33,7 +33,7 @@ struct Override {
     by: Vec<Selector>,
     limits: Limits,
     is_raise: bool,
-    ends: Timestamp,
+    ends: Option<Timestamp>,
 }
 
 impl Overrides {
@@ -45,12 +45,17 @@ impl Overrides {
         subject: Subject,
         limits: Limits,
         is_raise: bool,
-        ends: SystemTime,
+        ends: impl Into<Option<SystemTime>>,
     ) {
         self.remove(rule, &subject);
         self.shards.resize_with(SHARDS, Arc::default);
-        let added =
-            Override { rule: rule.to_owned(), by: subject.by, limits, is_raise, ends: ends.into() };
+        let added = Override {
+            rule: rule.to_owned(),
+            by: subject.by,
+            limits,
+            is_raise,
+            ends: ends.into().map(Into::into),
+        };
         let shard = Arc::make_mut(&mut self.shards[shard_of(&subject.id)]);
         shard.entry(subject.id).or_default().push(added);
     }
@@ -78,7 +83,7 @@ impl Overrides {
     }
 
     /// The limits of a match under its override, and their end, if it has one that applies.
-    pub(super) fn limits(&self, found: &Match) -> Option<(Limits, Timestamp)> {
+    pub(super) fn limits(&self, found: &Match) -> Option<(Limits, Option<Timestamp>)> {
         self.shards.first()?;
         let candidates = self.shards[shard_of(&found.id)].get(&found.id)?;
         let applies = |one: &&Override| {

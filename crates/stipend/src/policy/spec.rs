@@ -37,6 +37,8 @@ pub struct RuleSpec {
     pub refund: Vec<Statuses>,
     pub wait: Duration,
     pub lockout: Option<Lockout>,
+    /// The percentages of a fixed or total limit at which the binary calls its webhook, in order.
+    pub notify: Vec<u8>,
     pub shadow: bool,
     /// Whether the binary keeps what each key was admitted.
     pub meter: bool,
@@ -83,6 +85,7 @@ impl Default for RuleSpec {
             refund: Vec::new(),
             wait: Duration::ZERO,
             lockout: None,
+            notify: Vec::new(),
             shadow: false,
             meter: false,
             timezone: None,
@@ -118,12 +121,13 @@ impl RuleSpec {
         }
     }
 
-    /// Whether the rule is metered, or any limit of it may count over a day or longer.
+    /// Whether the rule is metered or notifies, or any limit of it may count over a day or longer.
     pub fn may_have_quota(&self) -> bool {
         self.limits_by_setting().any(|(_, limits)| limits.iter().any(|limit| limit.is_quota()))
             || self.limit_template().is_some_and(Template::may_have_quota)
             || self.lockout.as_ref().is_some_and(Lockout::is_quota)
             || self.meter
+            || !self.notify.is_empty()
     }
 
     /// The parts of a request that `by`, `when`, `unless` and `cost` read, each with its setting.
@@ -264,6 +268,7 @@ impl RuleSpec {
             ("refund", list(&self.refund)),
             ("wait", list((!self.wait.is_zero()).then(|| format!("{:?}", self.wait)))),
             ("lockout", list(self.lockout)),
+            ("notify", list(self.notify.iter().map(|percent| format!("{percent}%")))),
             ("shadow", list(self.shadow.then_some(true))),
             ("meter", list(self.meter.then_some(true))),
             ("timezone", list(timezone.map(|calendar| calendar.parts().0))),

@@ -85,6 +85,11 @@ impl Subject {
         Self { by: found.counted_by().to_vec(), id: found.key().id().into() }
     }
 
+    /// The subject of a key that was charged under `rule`.
+    pub fn of_key(rule: &super::Rule, key: crate::model::Key<'_>) -> Self {
+        Self { by: rule.counted_by(key.kind).to_vec(), id: key.id.into() }
+    }
+
     /// Parses `KEY=VALUE`, where `KEY` is a rule's `by`. A list is written `user,host=7,a.example`.
     /// Other text is `global`, an address, a network or else a user's id. An IPv6 address stands for
     /// its network of `ipv6_prefix` bits.

@@ -18,7 +18,8 @@ const NO_PERIOD: &str = "it needs a limit with periods, such as `1000/day fixed`
 const NO_COST: &str = "a concurrent limit counts each request as 1, whatever its cost";
 const SETTLES: &str = "a rule with `settle` takes a stated cost; remove one of the two";
 const NEVER_REFUSES: &str = "a shadow rule never refuses";
-const NEVER_RUNS_OUT: &str = "it needs a limit that can be used up, such as `5/m`";
+const NEVER_RUNS_OUT: &str = "it needs a limit that can be used up and then refills, such as `5/m`";
+const NO_BUDGET: &str = "it needs a fixed, calendar or total limit, such as `1000/day fixed`, `1000/month` or `1000 total`";
 const COST_TOO_HIGH: &str = "a cost is at most 1_000_000_000_000";
 
 pub(super) fn validate(rule: &RuleSpec) -> Result<(), SettingError> {
@@ -40,7 +41,9 @@ pub(super) fn validate(rule: &RuleSpec) -> Result<(), SettingError> {
         && !rule.meter
         && rule.limits().next().is_some()
         && rule.limits().all(|limit| limit.kind() == LimitKind::Concurrent);
-    let never_runs_out = knows_kinds && !rule.limits().any(|limit| limit.has_state());
+    let never_runs_out = knows_kinds
+        && !rule.limits().any(|limit| limit.has_state() && limit.kind() != LimitKind::Total);
+    let lacks_budget = knows_kinds && !rule.limits().any(|limit| limit.is_budget());
     let lacks_limit = rule.limit.is_none() && !matches!(rule.user_limit, Some(UserLimit::Stated));
     let has_guests = rule.by.iter().any(Selector::can_be_missing);
     let mixes_global = rule.by.len() > 1 && rule.by.contains(&Selector::Global);
@@ -54,6 +57,7 @@ pub(super) fn validate(rule: &RuleSpec) -> Result<(), SettingError> {
         ("wait", rule.wait > MAX_WAIT, "a request is held for 5m at most"),
         ("limit", lacks_limit, NO_LIMIT),
         ("lockout", rule.lockout.is_some() && never_runs_out, NEVER_RUNS_OUT),
+        ("notify", !rule.notify.is_empty() && lacks_budget, NO_BUDGET),
         ("by", mixes_global, "`global` does not combine with other keys"),
         ("by", repeats_key, "a key is named twice"),
         ("anonymous", rule.anonymous.is_some() && !has_guests, NO_GUESTS),

@@ -5,6 +5,7 @@
 
 pub(crate) mod application;
 pub(crate) mod batch;
+pub(crate) mod budget;
 mod encoding;
 pub(crate) mod memory;
 pub(crate) mod records;

@@ -4,6 +4,7 @@ mod application;
 mod bucket;
 mod calendar;
 mod changes;
+mod credit;
 mod kinds;
 mod memory;
 mod models;

@@ -190,6 +190,36 @@ proptest! {
     }
 
     #[test]
+    fn a_total_equals_a_balance(
+        count in prop_oneof![Just(0), magnitude(MAX_COUNT / 40)],
+        scale in magnitude(MAX_COUNT / 40),
+        steps in steps(),
+        grants in vec(prop::option::weighted(0.4, (-20..70i64, 0..12u8)), 40),
+    ) {
+        let (rig, charge) = (Rig::new(), Charge::new("key", Limit::total(count)?));
+        let (mut balance, mut names) = (count as i64, std::collections::HashSet::new());
+        let mut unsettled: Option<(Decision, u64)> = None;
+        for ((pause, jitter, cost, true_cost), grant) in steps.into_iter().zip(grants) {
+            rig.clock.advance(Duration::from_secs(pause * 3600));
+            if let Some((amount, name)) = grant {
+                let (amount, is_new) = (amount * scale as i64 / 64, names.insert(name));
+                prop_assert_eq!(rig.grant(charge, amount, Some(&name.to_string())), is_new);
+                balance += if is_new { amount } else { 0 };
+            }
+            if let (Some(true_cost), Some((earlier, paid))) = (true_cost, unsettled.take()) {
+                rig.settle(&earlier, share(scale, true_cost));
+                balance += paid as i64 - share(scale, true_cost) as i64;
+            }
+            let cost = share(scale, cost / 2) + jitter;
+            let (decision, fits) = (rig.take(charge.estimate(cost)), cost as i64 <= balance);
+            balance -= if fits { cost as i64 } else { 0 };
+            prop_assert_eq!((decision.is_allowed(), remaining(&decision)), (fits, balance.max(0) as u64));
+            prop_assert_eq!(decision.can_never_fit(), !fits);
+            unsettled = fits.then_some((decision, cost));
+        }
+    }
+
+    #[test]
     fn concurrent_equals_the_decisions_still_held(count in 0..6u64, steps in vec(prop::option::of(0..6usize), 1..60)) {
         let (rig, mut held) = (Rig::new(), Vec::new());
         for release in steps {

@@ -66,6 +66,10 @@ impl Rig {
         decision.receipt().unwrap().settle(cost).now_or_never().unwrap().unwrap();
     }
 
+    pub fn grant(&self, charge: Charge<'_>, amount: i64, once: Option<&str>) -> bool {
+        self.limiter.grant(charge, amount, once).now_or_never().unwrap().unwrap()
+    }
+
     pub fn passed<'a>(&self, charges: impl AsRef<[Charge<'a>]>, calls: usize) -> usize {
         (0..calls).filter(|_| self.take(&charges).is_allowed()).count()
     }

@@ -8,6 +8,7 @@ use stipend::{Charge, KeyKind};
 use crate::{charge, ms, on_a_map};
 
 const VERSION_1: &str = include_str!("../fixtures/allowances-1.txt");
+const CREDIT: &str = include_str!("../fixtures/allowances-credit.txt");
 
 const LONG_ID: &str = "an id that takes more than sixty-four bytes once it is encoded";
 
@@ -94,4 +95,21 @@ async fn version_1_means_what_it_did() {
     for (second, free) in [(39, 1), (40, 2)] {
         assert_eq!(at(second, charge("7", "2 concurrent")).await.remaining(), free);
     }
+}
+
+#[tokio::test]
+async fn credit_is_written_as_it_first_was_and_means_what_it_did() {
+    let [(writer, written, _), (reader, read, _)] = [on_a_map(), on_a_map()];
+    read.inside().states.extend(stored(CREDIT));
+    for (limit, once, remaining) in [("10 total", "a", 11), ("10/h fixed", "b", 11)] {
+        let charge = charge("7", limit);
+        assert!(writer.take(charge.cost(4)).await.unwrap().is_allowed());
+        assert!(writer.grant(charge, 7, Some(once)).await.unwrap());
+        assert!(writer.take(charge.cost(2)).await.unwrap().is_allowed());
+
+        assert!(!reader.grant(charge, 7, Some(once)).await.unwrap());
+        assert_eq!(reader.peek(charge).await.unwrap().allowance().unwrap().remaining(), remaining);
+    }
+    let written: BTreeMap<_, _> = written.inside().states.drain().collect();
+    assert_eq!(written, stored(CREDIT).collect());
 }

@@ -28,7 +28,11 @@ pub struct Client {
 
 /// An error in one of the API's fields, reported under the name of its flag.
 pub fn flag_error(field: &str, cause: &str) -> Failure {
-    let flag = if field == "user" { "ID".to_owned() } else { format!("--{field}") };
+    let flag = match field {
+        "user" => "ID".to_owned(),
+        "amount" => "AMOUNT".to_owned(),
+        _ => format!("--{field}"),
+    };
     Failure::Usage(words::printable(&format!("{flag}: {cause}")))
 }
 

@@ -64,9 +64,22 @@ enum Command {
         #[arg(long, required = true)]
         limit: Vec<String>,
 
-        /// How long it lasts, from 1s to 366d
+        /// How long it lasts, from 1s to 366d, or forever
         #[arg(long = "for", value_name = "DURATION", default_value = "24h")]
         duration: String,
+    },
+    /// Add to their credit, or to their quota until its period ends
+    Grant {
+        #[command(flatten)]
+        args: ChangeArgs,
+
+        /// How much to add. A negative number takes that much back
+        #[arg(allow_negative_numbers = true)]
+        amount: i64,
+
+        /// A name such as an order's number. Another grant with this name changes nothing
+        #[arg(long, value_name = "KEY")]
+        once: Option<String>,
     },
     /// End an override early
     Unset(ChangeArgs),
@@ -87,7 +100,7 @@ struct Target {
     /// A user's id, an address, global, token=TOKEN, or a rule's key and its value, as in user.org=acme
     id: String,
 
-    /// Only this rule. `set` needs it if several rules count the user
+    /// Only this rule. `set` and `grant` need it if several rules count the user
     #[arg(long, value_name = "NAME")]
     rule: Option<String>,
 }
@@ -135,6 +148,10 @@ impl User {
             Command::Set { args, limit, duration } => {
                 let (limit, duration) = (limit.join(", "), duration.clone());
                 (&args.target.id, Action::Set, ChangeRequest { limit, duration, ..args.request() })
+            }
+            Command::Grant { args, amount, once } => {
+                let (amount, once) = (Some(*amount), once.clone());
+                (&args.target.id, Action::Grant, ChangeRequest { amount, once, ..args.request() })
             }
             Command::Unset(args) => (&args.target.id, Action::Unset, args.request()),
             Command::Reset(args) => (&args.target.id, Action::Reset, args.request()),

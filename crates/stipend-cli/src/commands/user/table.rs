@@ -14,6 +14,8 @@ const MAX_ROWS: usize = 10;
 pub fn account(account: &Account, zone: &TimeZone) -> String {
     let time =
         |time: Timestamp| time.to_zoned_datetime(zone.clone()).strftime("%F %H:%M %Z").to_string();
+    let end =
+        |until: Option<_>| until.map_or("for ever".into(), |it| format!("until {}", time(it)));
     let plan = account.plan.iter().map(|plan| format!(", on the {plan} plan"));
     let mut lines = vec![words::title(&account.key) + &plan.collect::<String>()];
     // An earlier version sends no standing.
@@ -22,8 +24,7 @@ pub fn account(account: &Account, zone: &TimeZone) -> String {
         return lines.iter().map(|line| words::printable(line) + "\n").collect();
     }
     lines.extend(account.blocks.iter().map(|block| {
-        let end = block.until.map_or("for ever".into(), |until| format!("until {}", time(until)));
-        format!("blocked: {}, {end}{}", words::key(&block.key), note(&block.note))
+        format!("blocked: {}, {}{}", words::key(&block.key), end(block.until), note(&block.note))
     }));
     lines.extend(account.limits.iter().filter(|limit| limit.locked_out).map(|limit| {
         let (who, wait) = (words::key(&limit.key), words::span(limit.retry_after.unwrap_or(0)));
@@ -39,10 +40,10 @@ pub fn account(account: &Account, zone: &TimeZone) -> String {
 
     let overrides = account.overrides.iter().map(|one| {
         format!(
-            "  {} under rule {}, until {}{}{}{}",
+            "  {} under rule {}, {}{}{}{}",
             one.limit,
             one.rule,
-            time(one.until),
+            end(one.until),
             one.no_effect.as_ref().map_or(String::new(), |why| format!(" (no effect: {why})")),
             if one.author.is_empty() { String::new() } else { format!(", by {}", one.author) },
             note(&one.note)

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
-use stipend::internal::{RuleSpec, Selector, Subject, charge_under, peek_match};
+use stipend::internal::{RuleSpec, Selector, Subject, charge_under, is_budget, peek_match};
 use stipend::policy::RateLimited;
 use stipend::{Error, ErrorKind, KeyKind};
 use utoipa::ToSchema;
@@ -116,7 +116,10 @@ impl Accounts<'_> {
 
         let has_failed = senders.failure.as_ref().is_some_and(|it| it.kind() != ErrorKind::Input);
         account.standing = self.standing(&account, &history);
-        if !account.is_seen && account.standing.state != State::Blocked {
+        // Under `0 total` every key lacks credit, even a mistyped one.
+        let is_refused = !account.blocks.is_empty()
+            || account.limits.iter().any(|limit| limit.blocks() && !limit.is_credit());
+        if !account.is_seen && !is_refused {
             let is_unread = account.limits.iter().any(|it| it.unknown == Some(Unknown::Usage));
             account.standing.state = match has_failed || is_unread || !account.unread.is_empty() {
                 true => State::Unknown,
@@ -138,7 +141,8 @@ impl Accounts<'_> {
         let mut keys = rule.when.iter().chain(&rule.unless).map(|condition| &condition.key);
         let is_conditional =
             !rule.exempt.is_empty() || keys.any(|key| !(key.needs_user() && is_user_known));
-        let is_closed = found.limits().iter().any(|limit| limit.capacity() < found.cost());
+        let is_closed =
+            found.limits().iter().any(|it| it.capacity() < found.cost() && !is_budget(it));
         let is_overridden = Source::from(found.limit_source()) == Source::Override;
         check.last_refused.is_none()
             && match is_conditional {
@@ -167,7 +171,10 @@ impl Accounts<'_> {
 
     /// Whether the key has used an allowance of its own. If its limit is unknown, each in the rule is tried.
     async fn has_spent(&self, account: &Account, checks: &[Check]) -> bool {
-        if account.limits.iter().any(|limit| limit.key == account.key && limit.reset > Some(0)) {
+        let is_used = |it: &LimitStatus| {
+            it.reset > Some(0) || it.remaining.is_some_and(|left| Some(left) < it.limit)
+        };
+        if account.limits.iter().any(|limit| limit.key == account.key && is_used(limit)) {
             return true;
         }
         let is_own = |check: &&Check| Subject::of(&check.found).to_string() == account.key;
@@ -181,7 +188,7 @@ impl Accounts<'_> {
         }
         let decisions = join_all(peeks).await;
         let mut allowances = decisions.iter().flatten().flat_map(|it| it.allowances());
-        allowances.any(|allowance| !allowance.reset_after().is_zero())
+        allowances.any(|allowance| allowance.remaining() < allowance.limit().capacity())
     }
 
     /// A key on an unlimited plan leaves no other trace.

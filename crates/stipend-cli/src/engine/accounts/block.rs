@@ -53,7 +53,7 @@ impl Accounts<'_> {
             let cause = format!("{MAX_BLOCKS} blocks are in force; lift some, or block networks");
             return Err(Problem::input("user", cause));
         }
-        let lifetime = wanted.block_lifetime()?;
+        let lifetime = wanted.lifetime()?;
         let until = lifetime.map(|lifetime| change.time.checked_add(lifetime)).transpose();
         let until = until.map_err(|cause| Problem::input("for", cause))?;
         change.seconds = lifetime.map(|lifetime| lifetime.as_secs());

@@ -25,7 +25,7 @@ impl Accounts<'_> {
         address: IpAddr,
     ) -> Result<Change, Problem> {
         wanted.problems(action).into_iter().next().map_or(Ok(()), Err)?;
-        if matches!(action, Action::Set | Action::Reset)
+        if matches!(action, Action::Set | Action::Reset | Action::Grant)
             && subject.is_uncounted_network(self.gate.config.policy_spec().ipv6_prefix)
         {
             let cause = format!(
@@ -36,7 +36,7 @@ impl Accounts<'_> {
             return Err(Problem::input("user", cause));
         }
         let warning = match action {
-            Action::Set | Action::Reset => self.check_existence(subject).await?,
+            Action::Set | Action::Reset | Action::Grant => self.check_existence(subject).await?,
             _ => None,
         };
         if action.is_about_rules() {
@@ -55,6 +55,7 @@ impl Accounts<'_> {
             on_behalf_of,
             address: address.to_string(),
             warning,
+            grant: None,
         };
         let finished = match action {
             Action::Set => match self.set(subject, wanted, &mut change).await? {
@@ -69,6 +70,10 @@ impl Accounts<'_> {
             Action::Reset => {
                 self.reset(subject, wanted, &mut change).await?;
                 self.support.audit.add(&change).await
+            }
+            Action::Grant => {
+                self.grant(subject, wanted, &mut change).await?;
+                self.audit_grant(&mut change).await
             }
             Action::Block => Ok(self.block(subject, wanted, &mut change).await?),
             Action::Unblock => Ok(self.unblock(subject, &change).await?),
@@ -127,8 +132,9 @@ impl Accounts<'_> {
         };
         let lifetime = wanted.lifetime()?;
         // Times are stored in whole seconds, and an override never ends early.
-        let end = change.time.as_duration().unsigned_abs() + lifetime;
-        let end = Timestamp::from_second(stipend::internal::whole_seconds(end) as i64);
+        let end = lifetime.map(|lifetime| change.time.as_duration().unsigned_abs() + lifetime);
+        let end =
+            end.map(|end| Timestamp::from_second(stipend::internal::whole_seconds(end) as i64));
         let (name, limits) = (found.rule().name(), wanted.limits()?);
         let is_own =
             |it: &Check| it.found.rule().name() == name && Subject::of(&it.found) == *subject;
@@ -142,7 +148,7 @@ impl Accounts<'_> {
             key: change.key.clone(),
             rule: RuleSpec::of(found.rule()).stored_name().to_owned(),
             limit: limits.to_string(),
-            until: end.map_err(|cause| Problem::input("for", cause))?,
+            until: end.transpose().map_err(|cause| Problem::input("for", cause))?,
             note: change.note.clone(),
             author: change.author.clone(),
             // If the user could not be looked up, the override applies as it is written.
@@ -159,7 +165,8 @@ impl Accounts<'_> {
         }
         let raise = self.raise_in_user_table(subject, name, &limits).await?;
         change.rules.push(name.to_owned());
-        (change.limit, change.seconds) = (Some(added.limit.clone()), Some(lifetime.as_secs()));
+        (change.limit, change.seconds) =
+            (Some(added.limit.clone()), lifetime.map(|it| it.as_secs()));
         overrides.set(added, change).await?;
         Ok(raise.map(|limit| (found.clone(), limit)))
     }
@@ -202,6 +209,7 @@ impl Accounts<'_> {
 
     /// Each kind and window has an allowance of its own, so this fills all that the key may have:
     /// its override's, its own, those of every plan, and those that have refused it. It also ends lockouts.
+    /// It leaves credit as it is, since adding to that needs a higher role.
     async fn reset(
         &self,
         subject: &Subject,
@@ -238,10 +246,22 @@ impl Accounts<'_> {
             // In a user table they all write one column, where the largest is full for any of them.
             limits.sort_by_key(|(_, limit)| limit.capacity());
             limits.dedup_by_key(|(found, limit)| (std::ptr::from_ref(*found).addr(), *limit));
+            let has_credit =
+                limits.extract_if(.., |it| it.1.kind() == LimitKind::Total).count() > 0;
+            if has_credit {
+                let kept = "credit is never refilled, and only a grant adds to it";
+                change.warning = Some(kept.into());
+                if limits.is_empty() {
+                    continue;
+                }
+            }
             for (found, limit) in limits {
                 self.gate.limiter.reset(charge_under(found, limit)).await?;
             }
             change.rules.push(own.rule().name().to_owned());
+        }
+        if change.rules.is_empty() {
+            return Err(Problem::input("rule", change.warning.take().unwrap_or_default()));
         }
         let lockouts: Vec<_> = own.iter().flat_map(Match::lockout_charges).collect();
         if !lockouts.is_empty() && self.gate.config.store.is_shared() {
@@ -271,7 +291,7 @@ fn lowering(in_force: &[Check], limits: &Limits) -> Option<String> {
 }
 
 /// The rules that the request names. An allowance that is shared with others is never one of them.
-fn chosen(
+pub(super) fn chosen(
     mut all: Vec<Match>,
     subject: &Subject,
     wanted: &ChangeRequest,
@@ -296,6 +316,6 @@ fn chosen(
     Ok(all)
 }
 
-fn names(matches: &[Match]) -> String {
+pub(super) fn names(matches: &[Match]) -> String {
     matches.iter().map(|found| format!("`{}`", found.rule().name())).collect::<Vec<_>>().join(", ")
 }

@@ -4,7 +4,7 @@ use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use stipend::internal::{RuleSpec, Subject, peek_match, whole_seconds};
 use stipend::policy::Match;
-use stipend::{Decision, Error, Limit, Limiter};
+use stipend::{Decision, Error, Limit, LimitKind, Limiter};
 use utoipa::ToSchema;
 
 use crate::engine::support::history::Source;
@@ -17,7 +17,7 @@ pub struct LimitStatus {
     pub key: String,
     #[schema(example = "100/10m")]
     pub limit_text: String,
-    /// The capacity.
+    /// The capacity, with what was granted.
     pub limit: Option<u64>,
     pub remaining: Option<u64>,
     /// Seconds until it is full.
@@ -62,7 +62,7 @@ impl LimitStatus {
                 rule: found.rule().name().to_owned(),
                 key: Subject::of(found).to_string(),
                 limit_text: limit.unwrap_or(&Limit::UNLIMITED).to_string(),
-                limit: limit.map(|limit| limit.capacity()),
+                limit: (allowance.map(|it| it.limit()).or(limit.copied())).map(|it| it.capacity()),
                 remaining: allowance.map(|allowance| allowance.remaining()),
                 reset: allowance.map(|allowance| whole_seconds(allowance.reset_after())),
                 retry_after: wait.map(whole_seconds),
@@ -79,6 +79,10 @@ impl LimitStatus {
         let limits =
             found.limits().iter().map(Some).chain(found.limits().is_empty().then_some(None));
         limits.enumerate().map(status).collect()
+    }
+
+    pub fn is_credit(&self) -> bool {
+        self.limit_text.parse().is_ok_and(|limit: Limit| limit.kind() == LimitKind::Total)
     }
 
     /// Whether it stops the next request.

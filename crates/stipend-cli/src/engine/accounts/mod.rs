@@ -5,6 +5,7 @@ mod block;
 mod change;
 pub mod change_request;
 mod checks;
+mod grant;
 #[cfg(test)]
 mod history_tests;
 pub mod limit_status;

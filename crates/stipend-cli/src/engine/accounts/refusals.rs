@@ -98,6 +98,9 @@ fn explanation(refusals: &Refusals) -> String {
     }
     let parsed = limit_text.parse::<Limit>().ok();
     let why = match refusals.retry_after {
+        _ if parsed.is_some_and(|limit| limit.kind() == LimitKind::Total) => {
+            format!("{who} had too little credit left")
+        }
         _ if parsed.is_some_and(|limit| limit.count() == 0) => {
             format!("the limit for {who} was 0, which refuses everything")
         }

@@ -81,10 +81,12 @@ fn requests(rule: Option<&Rule>, source: Source) -> String {
 }
 
 fn cause(key: &str, limit: &str, source: Source, is_locked_out: bool) -> String {
+    let is_credit = limit.parse().is_ok_and(|it: Limit| it.kind() == LimitKind::Total);
     let (who, limit) = (words::key(key), words::limit(limit));
     match source {
         Source::Block => format!("a block on {who}"),
         _ if is_locked_out => format!("a lockout for going over the limit of {limit} for {who}"),
+        _ if is_credit => format!("a lack of credit for {who}"),
         _ => format!("the limit of {limit} for {who}"),
     }
 }
@@ -111,7 +113,7 @@ impl Accounts<'_> {
         let of_limits = account.limits.iter().filter(|limit| limit.blocks()).map(|limit| {
             let mut cause = cause(&limit.key, &limit.limit_text, limit.source, limit.locked_out);
             let parsed = limit.limit_text.parse::<Limit>().ok();
-            if limit.retry_after.is_none() && limit.limit != Some(0) {
+            if limit.retry_after.is_none() && limit.limit != Some(0) && !limit.is_credit() {
                 cause += ", which their cost is above";
             } else if parsed.is_some_and(|limit| limit.kind() == LimitKind::Concurrent) {
                 cause += ", while that many are open";

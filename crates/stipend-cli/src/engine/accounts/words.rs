@@ -2,7 +2,7 @@
 
 use stipend::{Limit, LimitKind};
 
-use crate::engine::support::audit::{Action, Change};
+use crate::engine::support::audit::{Action, Change, Grant};
 use crate::engine::support::history::Source;
 pub use crate::text::{counted, duration as span, number, percent, printable};
 
@@ -56,6 +56,7 @@ pub fn limit(text: &str) -> String {
     match limit.kind() {
         LimitKind::Unlimited => "no limit".to_owned(),
         LimitKind::Concurrent => format!("{count} at a time"),
+        LimitKind::Total => format!("{count} in total"),
         LimitKind::Strict => format!("{count} in any {period}"),
         LimitKind::Fixed => format!("{count} each {period}"),
         _ if limit.capacity() == limit.count() => format!("{count} per {period}"),
@@ -80,6 +81,8 @@ pub fn limits_as_written(text: &str) -> String {
             "unlimited".to_owned()
         } else if let Some((count, rest)) = around(" at a time") {
             format!("{count} concurrent{rest}")
+        } else if let Some((count, rest)) = around(" in total") {
+            format!("{count} total{rest}")
         } else if let Some((count, period)) = around(" in any ") {
             format!("{count}/{period} strict")
         } else if let Some((count, period)) = around(" each ") {
@@ -95,7 +98,7 @@ pub fn limits_as_written(text: &str) -> String {
 }
 
 /// Removes the commas between thousands.
-fn without_commas(text: &str) -> String {
+pub fn without_commas(text: &str) -> String {
     let mut groups = text.split(',');
     let first = groups.next().unwrap_or_default().to_owned();
     groups.fold(first, |text, group| match group.bytes().take_while(u8::is_ascii_digit).count() {
@@ -130,7 +133,22 @@ pub fn change(change: &Change) -> String {
     let (names, limit) = (change.rules.join(", "), change.limit.as_deref().unwrap_or_default());
     match change.action {
         Action::Set => {
-            format!("Set {limit} under {rules} {names} for {}", span(change.seconds.unwrap_or(0)))
+            let lifetime = change.seconds.map_or("ever".into(), span);
+            format!("Set {limit} under {rules} {names} for {lifetime}")
+        }
+        Action::Grant => {
+            let Some(Grant { amount, once, repeated }) = &change.grant else {
+                return String::new();
+            };
+            let verb = if *amount < 0 { "Took back" } else { "Granted" };
+            let has_period = limit.parse().is_ok_and(|it: Limit| it.kind() == LimitKind::Fixed);
+            format!(
+                "{verb} {} under rule {names}{}{}{}",
+                number(amount.unsigned_abs()),
+                if has_period { " for the current period" } else { "" },
+                once.as_ref().map_or(String::new(), |once| format!(", as {}", printable(once))),
+                if *repeated { ", at an earlier call; this one changed nothing" } else { "" },
+            )
         }
         Action::Unset => format!("Removed the override of {limit} under {rules} {names}"),
         Action::Reset => format!("Reset the allowance under {rules} {names}"),
@@ -157,6 +175,7 @@ mod tests {
             ("100/10m strict", "100 in any 10 minutes"),
             ("1000000/month", "1,000,000 each month"),
             ("7/day fixed", "7 each day"),
+            ("1000 total", "1,000 in total"),
             ("20 concurrent", "20 at a time"),
             ("unlimited", "no limit"),
         ] {

@@ -14,6 +14,7 @@ pub use jwt::{KeySource, LoadedJwt};
 pub use jwt_key::Key;
 
 use crate::config::{Config, ConfigError, ConfigSource, StoreConfig, StoreUrl, TlsFiles};
+use crate::engine::webhook::Sender;
 use crate::failure::Failure;
 use crate::net::tls::Tls;
 use crate::net::upstream::Upstream;
@@ -27,6 +28,7 @@ pub struct LoadedConfig {
     pub admin_tls: Option<Tls>,
     pub loaded_upstream: Option<Upstream>,
     pub jwt: Option<LoadedJwt>,
+    pub webhook_sender: Option<Sender>,
     store_client: StoreClient,
 }
 
@@ -52,6 +54,8 @@ impl LoadedConfig {
             loaded_upstream: config.upstream.as_ref().map(load_upstream).transpose()?,
             api_tls: load_tls("api.tls", config.api.as_ref().and_then(|api| api.tls.as_ref()))?,
             envoy_tls: load_tls("envoy.tls", config.envoy.as_ref().and_then(|it| it.tls.as_ref()))?,
+            webhook_sender: (config.webhook.as_ref().map(Sender::new).transpose())
+                .map_err(|cause| ConfigError::at("webhook.url", cause))?,
             store_client: load_store(&config.store)?,
             jwt: config.users.jwt.as_ref().map(LoadedJwt::new).transpose()?,
             admin_tls: load_tls("admin.tls", config.admin.as_ref().and_then(|it| it.tls.as_ref()))?,
@@ -70,6 +74,7 @@ impl LoadedConfig {
             admin_tls: None,
             loaded_upstream: None,
             jwt: None,
+            webhook_sender: None,
             store_client: StoreClient::Memory,
         }
     }

@@ -25,9 +25,9 @@ pub struct Change {
     #[schema(example = "user=7")]
     pub key: String,
     pub rules: Vec<String>,
-    /// The limit that was set or removed.
+    /// The limit that was set or removed, or that took a grant.
     pub limit: Option<String>,
-    /// For how many seconds it was set. Null for a block that never ends.
+    /// For how many seconds it was set. Null if it never ends.
     pub seconds: Option<u64>,
     pub note: String,
     /// The account's name. With `admin.token` it is the name that was given, or else `admin`.
@@ -38,6 +38,17 @@ pub struct Change {
     pub address: String,
     /// Why the change may not do what was meant.
     pub warning: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Grant>,
+}
+
+/// What a grant added.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Grant {
+    pub amount: i64,
+    pub once: Option<String>,
+    /// An earlier grant had the same `once`, so this one changed nothing.
+    pub repeated: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -49,15 +60,23 @@ pub enum Action {
     Block,
     Unblock,
     Refresh,
+    Grant,
 }
 
 impl Action {
-    pub const ALL: [Self; 6] =
-        [Self::Set, Self::Unset, Self::Reset, Self::Block, Self::Unblock, Self::Refresh];
+    pub const ALL: [Self; 7] = [
+        Self::Set,
+        Self::Unset,
+        Self::Reset,
+        Self::Block,
+        Self::Unblock,
+        Self::Refresh,
+        Self::Grant,
+    ];
 
     /// Whether it changes limits or allowances, which belong to rules.
     pub fn is_about_rules(self) -> bool {
-        matches!(self, Self::Set | Self::Unset | Self::Reset)
+        matches!(self, Self::Set | Self::Unset | Self::Reset | Self::Grant)
     }
 
     pub fn name(self) -> &'static str {
@@ -68,6 +87,7 @@ impl Action {
             Self::Block => "block",
             Self::Unblock => "unblock",
             Self::Refresh => "refresh",
+            Self::Grant => "grant",
         }
     }
 }
@@ -97,6 +117,8 @@ impl Change {
             ?rules,
             limit,
             seconds,
+            amount = self.grant.as_ref().map(|grant| grant.amount),
+            once = self.grant.as_ref().and_then(|grant| grant.once.as_deref()),
             note,
             author,
             on_behalf_of,

@@ -19,6 +19,9 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// record lasts this much longer.
 pub const CLOCK_SKEW: Duration = Duration::from_secs(30);
 
+/// The lifetime of a record that should never end.
+pub const FOREVER: Duration = Duration::from_hours(100 * 365 * 24);
+
 #[derive(Clone)]
 pub struct RecordStore {
     limiter: Limiter,

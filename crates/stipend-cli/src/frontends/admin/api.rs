@@ -161,7 +161,7 @@ async fn show(
     Ok(Json(admin.accounts(&gate).account(&subject, until).await))
 }
 
-/// Set or remove an override or a block, make the allowance full, or look the user up again
+/// Set or remove an override or a block, make the allowance full, grant credit, or look the user up again
 #[utoipa::path(
     post, path = "/v1/users/{user}/{action}",
     params(

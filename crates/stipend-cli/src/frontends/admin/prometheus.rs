@@ -133,6 +133,17 @@ pub fn exposition(engine: &Engine, manager: &ConnectionManager) -> String {
     ] {
         registry.register(name, help, ConstGauge::new(value as i64));
     }
+    let webhook = engine.webhook_status().unwrap_or_default();
+    for (name, help, count) in [
+        ("webhook_delivered", "Events that the webhook accepted", webhook.delivered),
+        ("webhook_failures", "Calls of the webhook that failed", webhook.failed),
+        ("webhook_abandoned", "Events that were given up", webhook.abandoned),
+        ("webhook_dropped", "Events that did not fit into the queue", webhook.dropped),
+    ] {
+        registry.register(name, help, ConstCounter::new(count));
+    }
+    let pending = ConstGauge::new(webhook.pending as i64);
+    registry.register("webhook_pending", "Events that wait to be delivered", pending);
     registry.register("build", "The version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
 
     let mut text = String::new();

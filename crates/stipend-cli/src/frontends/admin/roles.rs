@@ -19,7 +19,7 @@ impl Permission {
             Self::Read => Role::Viewer,
             Self::Change(Action::Set | Action::Unset | Action::Reset) => Role::Support,
             Self::Change(Action::Block | Action::Unblock) => Role::Support,
-            Self::Change(Action::Refresh) => Role::Admin,
+            Self::Change(Action::Refresh | Action::Grant) => Role::Admin,
         }
     }
 

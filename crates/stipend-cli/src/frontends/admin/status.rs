@@ -8,6 +8,7 @@ use super::Admin;
 use crate::engine::Reload;
 use crate::engine::support::history::RefusedKey;
 use crate::engine::support::rfc3339;
+use crate::engine::webhook::WebhookStatus;
 use crate::frontends::common::rule_json::RuleJson;
 
 /// The counts are this instance's alone, since it started.
@@ -31,6 +32,8 @@ pub(super) struct Status {
     pub most_refused: Option<Vec<RefusedKey>>,
     /// Refusals that were dropped from the history, as its buffer was full.
     pub history_dropped: u64,
+    /// Null without `[webhook]`.
+    pub webhook: Option<WebhookStatus>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -108,6 +111,7 @@ impl Admin {
             blocks: is_known.then(|| support.blocks.count() as u64),
             most_refused,
             history_dropped: support.history.dropped(),
+            webhook: self.engine.webhook_status(),
         }
     }
 

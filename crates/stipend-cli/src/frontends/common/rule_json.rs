@@ -35,13 +35,13 @@ pub struct RuleJson {
 pub struct LimitJson {
     #[schema(example = "100/10m")]
     text: String,
-    /// `bucket`, `strict`, `fixed` or `concurrent`.
+    /// `bucket`, `strict`, `fixed`, `total` or `concurrent`.
     kind: &'static str,
     /// What each window earns.
     count: u64,
     /// The most that can be spent at once.
     capacity: u64,
-    /// Null for a concurrent limit, and for calendar months.
+    /// Null for a concurrent or total limit, and for calendar months.
     #[schema(value_type = Option<f64>)]
     window_seconds: Option<serde_json::Number>,
     /// The length of a period of calendar months.
@@ -96,6 +96,7 @@ impl LimitJson {
             kind: match limit.kind() {
                 LimitKind::Strict => "strict",
                 LimitKind::Fixed => "fixed",
+                LimitKind::Total => "total",
                 LimitKind::Concurrent => "concurrent",
                 _ => "bucket",
             },

@@ -6,6 +6,7 @@ mod browser;
 mod browser_forms;
 mod browser_stores;
 mod changes;
+mod credit;
 mod forms;
 mod guards;
 mod history;
@@ -23,6 +24,7 @@ mod session;
 mod standing;
 mod state_file;
 mod usage;
+mod webhooks;
 
 use std::ops::Deref;
 

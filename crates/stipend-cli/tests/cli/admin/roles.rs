@@ -12,13 +12,14 @@ use crate::support::mistake;
 const ROLES: [&str; 4] = ["metrics", "viewer", "support", "admin"];
 
 /// Each with the lowest role that may do it.
-const ACTIONS: [(&str, &str); 6] = [
+const ACTIONS: [(&str, &str); 7] = [
     ("set", "support"),
     ("unset", "support"),
     ("reset", "support"),
     ("block", "support"),
     ("unblock", "support"),
     ("refresh", "admin"),
+    ("grant", "admin"),
 ];
 
 /// The method, the route and the lowest role, for all but those that take an action.
@@ -46,8 +47,9 @@ fn config(roles: &[&str]) -> String {
         format!("{{ name = '{role}-desk', token = '{}', role = '{role}' }}", token(role))
     };
     let accounts = roles.iter().map(account).collect::<Vec<_>>().join(", ");
+    let rules = TWO_A_DAY.replace("2/day", "2/year");
     format!(
-        "admin = {{ listen = '127.0.0.1:0', token = '{TOKEN}', accounts = [{accounts}] }}\n{TWO_A_DAY}"
+        "admin = {{ listen = '127.0.0.1:0', token = '{TOKEN}', accounts = [{accounts}] }}\n{rules}"
     )
 }
 
@@ -93,8 +95,12 @@ fn every_call_admits_exactly_the_roles_that_may_make_it() {
             let (before, is_allowed) = (changes(&instance), may(role, lowest));
             let call =
                 instance.visit("POST", &format!("/v1/users/7/{action}")).bearer(&token(role));
-            let status =
-                call.body(if action == "set" { r#"{"limit": "9/day"}"# } else { "" }).status();
+            let body = match action {
+                "set" => r#"{"limit": "9/day"}"#,
+                "grant" => r#"{"amount": 9}"#,
+                _ => "",
+            };
+            let status = call.body(body).status();
             let expected = (if is_allowed { 200 } else { 403 }, before + usize::from(is_allowed));
             assert_eq!((status, changes(&instance)), expected, "{role} {action}");
         }
@@ -124,11 +130,14 @@ fn every_page_and_form_admits_exactly_the_roles_that_may_use_it() {
         for page in ["/users/7", "/changes"] {
             assert_eq!(session.page(page).contains(r#"value="block""#), may(role, "support"));
         }
+        assert_eq!(session.page("/users/7").contains(r#"value="grant""#), may(role, "admin"));
         for target in ["/users/7", "/block"] {
             for (action, lowest) in ACTIONS {
                 let (before, is_allowed) = (changes(&instance), may(role, lowest));
                 let limit = if action == "set" { "9/day" } else { "" };
-                let fields = [("action", action), ("user", "7"), ("limit", limit)];
+                let amount = if action == "grant" { "9" } else { "" };
+                let fields =
+                    [("action", action), ("user", "7"), ("limit", limit), ("amount", amount)];
                 let status = session.post(target, &fields).status();
                 let expected =
                     (if is_allowed { 303 } else { 403 }, before + usize::from(is_allowed));

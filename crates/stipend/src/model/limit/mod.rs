@@ -32,6 +32,7 @@ const MAX_WINDOW: Micros = 366 * DAY;
 /// | `100/10m strict` | Never more than 100 in any 10 minutes |
 /// | `1000/day fixed` | 1,000 per period, full again at the boundary |
 /// | `1000000/month` | Months and years are always calendar periods |
+/// | `1000 total` | Credit, which never refills. Only a [grant](crate::Limiter::grant) adds to it |
 /// | `20 concurrent` | At most 20 requests in flight |
 /// | `0/s`, `unlimited` | Refuse everything; count nothing |
 ///
@@ -73,6 +74,8 @@ pub enum LimitKind {
     Concurrent,
     /// Counts nothing.
     Unlimited,
+    /// Credit, which never refills and never expires.
+    Total,
 }
 
 impl Limit {
@@ -144,6 +147,15 @@ impl Limit {
         Ok(Self { months, ..Self::of(LimitKind::Fixed, checked_count(count)?, longest) })
     }
 
+    /// `count` for all time. With 0, a key has only what it is [granted](crate::Limiter::grant).
+    ///
+    /// # Errors
+    ///
+    /// If the count is above 10<sup>12</sup>.
+    pub fn total(count: u64) -> Result<Self, InvalidValue> {
+        Ok(Self::of(LimitKind::Total, checked_count(count)?, 0))
+    }
+
     /// At most `count` requests in flight.
     ///
     /// # Errors
@@ -178,7 +190,8 @@ impl Limit {
         self.count
     }
 
-    /// The most that can be spent at once: the burst, or else the count.
+    /// The most that can be spent at once: the burst, or else the count. In an
+    /// [`Allowance`](crate::Allowance), it includes what was granted.
     pub fn capacity(&self) -> u64 {
         self.capacity
     }
@@ -217,17 +230,24 @@ impl Limit {
             LimitKind::Fixed => ('f', self.window),
             LimitKind::Concurrent => ('c', 0),
             LimitKind::Unlimited => ('u', 0),
+            LimitKind::Total => ('t', 0),
         }
     }
 
     /// Whether the limit counts over a day or longer, so that losing its state matters.
     pub(crate) fn is_quota(&self) -> bool {
-        self.has_state() && self.kind != LimitKind::Concurrent && self.window >= DAY
+        self.kind == LimitKind::Total || (self.has_state() && self.window >= DAY)
+    }
+
+    /// Whether it is a total limit, or a fixed one above 0. Only those have an amount to use up,
+    /// which a grant can add to.
+    pub(crate) fn is_budget(&self) -> bool {
+        matches!(self.kind, LimitKind::Fixed | LimitKind::Total) && self.has_state()
     }
 
     /// Whether the answer depends on what was spent before.
     pub(crate) fn has_state(&self) -> bool {
-        self.kind != LimitKind::Unlimited && self.count > 0
+        self.kind == LimitKind::Total || (self.kind != LimitKind::Unlimited && self.count > 0)
     }
 }
 
@@ -258,6 +278,7 @@ impl fmt::Display for Limit {
         f.pad(&match (self.kind, self.months) {
             (LimitKind::Unlimited, _) => "unlimited".to_owned(),
             (LimitKind::Concurrent, _) => format!("{count} concurrent"),
+            (LimitKind::Total, _) => format!("{count} total"),
             (LimitKind::Bucket, _) if capacity == count => format!("{count}/{}", window()),
             (LimitKind::Bucket, _) => format!("{count}/{} burst {capacity}", window()),
             (LimitKind::Strict, _) => format!("{count}/{} strict", window()),

@@ -10,7 +10,7 @@ use crate::model::time::saturate;
 use crate::model::{InvalidValue, invalid};
 
 const FORMS: &str = "write it as in `100/10m`, `10/s burst 50`, `100/10m strict`, \
-    `1000/day fixed`, `20 concurrent` or `unlimited`";
+    `1000/day fixed`, `1000 total`, `20 concurrent` or `unlimited`";
 const REQUESTS: &[&str] = &["r", "req", "reqs", "request", "requests", "call", "calls"];
 
 impl FromStr for Limit {
@@ -36,6 +36,9 @@ fn parse_limit(lexer: &mut Lexer<'_>) -> Result<Limit, InvalidValue> {
     if lexer.accept(&["concurrent"]) {
         lexer.accept(REQUESTS);
         return Limit::concurrent(count);
+    }
+    if lexer.accept(&["total"]) {
+        return Limit::total(count);
     }
     if !lexer.accept_sign('/') && !lexer.accept(&["per", "every", "a", "an"]) {
         return Err(invalid!("a window must follow the count; {FORMS}"));

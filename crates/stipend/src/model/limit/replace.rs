@@ -13,21 +13,28 @@ enum Class {
     Rate,
     Quota,
     Concurrent,
+    Total,
 }
 
 fn class(limit: &Limit) -> Class {
     match limit.kind {
         LimitKind::Concurrent => Class::Concurrent,
+        LimitKind::Total => Class::Total,
         _ if limit.window < DAY => Class::Rate,
         _ => Class::Quota,
     }
 }
 
 /// Orders limits by what they admit in the long run, and then at once. Any number of concurrent
-/// requests admits more than a limit with a window.
+/// requests admits more than a limit with a window, and any total admits less.
 fn by_generosity(one: &Limit, other: &Limit) -> Ordering {
     let scaled = |a: &Limit, b: &Limit| u128::from(a.count) * u128::from(b.window);
-    scaled(one, other).cmp(&scaled(other, one)).then(one.capacity.cmp(&other.capacity))
+    let refills = |limit: &Limit| limit.kind != LimitKind::Total;
+    (refills(one), scaled(one, other), one.capacity).cmp(&(
+        refills(other),
+        scaled(other, one),
+        other.capacity,
+    ))
 }
 
 /// Whether the tightest of `new` is at least as generous as the tightest of `old`.
@@ -62,7 +69,7 @@ impl Limits {
             let raises = is_no_tighter(new.iter().copied(), self.iter().copied());
             return if raises { new } else { self.clone() };
         }
-        for one in [Class::Rate, Class::Quota, Class::Concurrent] {
+        for one in [Class::Rate, Class::Quota, Class::Concurrent, Class::Total] {
             let is_in_class = |limit: &Limit| class(limit) == one;
             let [raised, old] = [&new, self].map(|all| all.iter().copied().filter(is_in_class));
             if !is_no_tighter(raised, old) {

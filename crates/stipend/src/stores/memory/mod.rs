@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use polymur_hash::PolymurHash;
 use smallvec::SmallVec;
 
+use super::budget::BudgetListener;
 use crate::arithmetic::{
     Allowance, Allowances, LockedState, Operation, State, Verdict, decide, decide_each,
 };
@@ -38,6 +39,7 @@ pub(crate) struct MemoryStore {
     shards: Box<[Shard]>,
     hashers: [PolymurHash; 2],
     clock: Clock,
+    budget_listener: Option<BudgetListener>,
 }
 
 /// Aligned to a cache line, to avoid false sharing between shards.
@@ -45,14 +47,23 @@ pub(crate) struct MemoryStore {
 struct Shard(Mutex<Table>);
 
 impl MemoryStore {
-    pub(crate) fn new(max_keys: usize, clock: Clock) -> Arc<Self> {
+    /// With `is_copy`, a shared store has the true states.
+    pub(crate) fn new(
+        max_keys: usize,
+        clock: Clock,
+        is_copy: bool,
+        budget_listener: Option<BudgetListener>,
+    ) -> Arc<Self> {
         let wanted =
             DEFAULT_SHARDS.clamp(max_keys / MAX_KEYS_PER_SHARD, max_keys / MIN_KEYS_PER_SHARD);
         let shards = 1 << wanted.clamp(1, MAX_SHARDS).ilog2();
         let store = Arc::new(Self {
-            shards: (0..shards).map(|_| Shard(Mutex::new(Table::new(max_keys / shards)))).collect(),
+            shards: (0..shards)
+                .map(|_| Shard(Mutex::new(Table::new(max_keys / shards, is_copy))))
+                .collect(),
             hashers: [(); 2].map(|()| PolymurHash::from_u64x2_seed(random(), random())),
             clock,
+            budget_listener,
         });
         let weak = Arc::downgrade(&store);
         // The thread is optional: the store is still bounded, and a shard is swept before it grows.
@@ -121,6 +132,10 @@ impl MemoryStore {
             let table = &mut tables[table_of(key)];
             let found = table.find(key);
             table.put_state(found, key, state, &charge.terms.limit, now);
+        }
+        drop(tables);
+        if let Some(listener) = &self.budget_listener {
+            listener.report(operation, |index| charges[index], &verdict);
         }
         verdict
     }

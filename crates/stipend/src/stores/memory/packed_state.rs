@@ -86,6 +86,10 @@ impl PackedState {
         }
     }
 
+    pub(super) fn is_live_credit(&self, now: Timestamp) -> bool {
+        matches!(self, Self::Boxed(boxed) if boxed.state.is_credit()) && !self.is_full(now)
+    }
+
     /// The spent fraction of the capacity, within a factor of four. It is used only for eviction.
     pub(super) fn spent_fraction(&self, now: Timestamp) -> f32 {
         match self {

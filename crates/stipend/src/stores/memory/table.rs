@@ -49,11 +49,14 @@ pub(super) struct Table {
     entries: Box<[Entry]>,
     len: usize,
     max_len: usize,
+    /// Whether a shared store has the true states. Otherwise the table passes `max_len` rather than
+    /// evict credit.
+    is_copy: bool,
 }
 
 impl Table {
-    pub(super) fn new(max_len: usize) -> Self {
-        Self { entries: Box::default(), len: 0, max_len: max_len.max(1) }
+    pub(super) fn new(max_len: usize, is_copy: bool) -> Self {
+        Self { entries: Box::default(), len: 0, max_len: max_len.max(1), is_copy }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -115,9 +118,8 @@ impl Table {
 
     #[inline(never)]
     pub(super) fn insert(&mut self, key: Fingerprint, state: State, limit: Limit, now: Timestamp) {
-        if self.len >= self.max_len {
-            self.evict_near(key, now);
-        } else if self.len >= load_limit(self.entries.len()) {
+        let has_evicted = self.len >= self.max_len && self.evict_near(key, now);
+        if !has_evicted && self.len >= load_limit(self.entries.len()) {
             self.rebuild(now);
         }
         let mut packed = PackedState::EMPTY;
@@ -152,14 +154,15 @@ impl Table {
     }
 
     /// Evicts the least spent allowance near `key`. Positions are random, so the sample is too.
-    fn evict_near(&mut self, key: Fingerprint, now: Timestamp) {
+    /// Returns whether the sample had one that may be evicted.
+    fn evict_near(&mut self, key: Fingerprint, now: Timestamp) -> bool {
         let start = self.home_index(key);
         let sample =
             (start..self.entries.len()).chain(0..start).filter(|&at| !self.entries[at].is_vacant());
-        let ranked = sample.map(|at| (self.entries[at].packed.spent_fraction(now), at));
-        if let Some((_, at)) = ranked.take(EVICTION_SAMPLE).min_by(|a, b| a.0.total_cmp(&b.0)) {
-            self.remove(at);
-        }
+        let ranked = (sample.take(EVICTION_SAMPLE))
+            .filter(|&at| self.is_copy || !self.entries[at].packed.is_live_credit(now))
+            .map(|at| (self.entries[at].packed.spent_fraction(now), at));
+        ranked.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, at)| self.remove(at)).is_some()
     }
 
     fn count_live(&self, now: Timestamp) -> usize {
@@ -169,7 +172,8 @@ impl Table {
     /// Drops full allowances, and resizes to leave room for a quarter more keys.
     fn rebuild(&mut self, now: Timestamp) {
         let live = self.count_live(now);
-        let room = (live + live / 4 + 2).min(self.max_len);
+        let room = live + live / 4 + 2;
+        let room = if live < self.max_len { room.min(self.max_len) } else { room };
         let vacant = (0..size_for(room)).map(|_| Entry::VACANT).collect();
         self.len = 0;
         for entry in mem::replace(&mut self.entries, vacant) {

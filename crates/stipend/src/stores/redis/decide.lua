@@ -18,9 +18,9 @@ local CALL = '<BHH'
 -- or the time of payment. In a refund, `capacity` is what was paid. The list has the boundaries of
 -- calendar periods, or the leases to renew.
 local CHARGE = '<I4BdddddI4'
-local TAKE, PEEK, RENEW, RESET, SETTLE_ONCE = 1, 2, 4, 5, 6 -- 3 is a settlement.
+local TAKE, PEEK, RENEW, RESET, SETTLE_ONCE, GRANT = 1, 2, 4, 5, 6, 7 -- 3 is a settlement.
 
-local MAX_NUMBER, MAX_COUNT, MAX_SPENT, MAX_PARTS = 2 ^ 53 - 1, 1e12, 4e12, 64
+local MAX_NUMBER, MAX_COUNT, MAX_SPENT, MAX_GRANTED, MAX_PARTS = 2 ^ 53 - 1, 1e12, 4e12, 3e12, 64
 local LEASE, MAX_PERIOD_SKEW, DAY = 10e6, 300e6, 86400e6
 
 local call, try, keys = redis.call, redis.pcall, KEYS
@@ -33,10 +33,11 @@ local now = time[1] * 1e6 + time[2]
 -- Every kind has these functions, and a state's `at` is when it was last written.
 --   read(text, charge)          the state; nil if the text is unreadable. '' is a full allowance.
 --   rewind(state, charge)       moves the state's times back to now
---   spent(state, charge)        whole requests spent, rounded up
---   add(state, charge)          takes, settles or renews; it always follows `spent`
+--   spent(state, charge)        whole requests spent, rounded up, less what was granted
+--   add(state, charge)          takes, settles, grants or renews; it always follows `spent`
 --   adopt(state, charge)        optional: follows a changed limit, and returns whether it did
---   write(state)                the text, and its time to live
+--   reset(state, charge)        optional: forgets what was spent, and keeps what was granted
+--   write(state)                the text, and its time to live; nil is for ever
 
 -- For the kinds that store pairs of numbers.
 local function read_pairs(text, letter)
@@ -232,37 +233,50 @@ local function fixed(has_member_calendar)
     return at, at
   end
 
-  -- Returns what is spent, the time, the end of the period, and how long to keep it after that.
+  -- Returns what is spent and granted, the time, the end of the period, and how long to keep it
+  -- after that.
   local function current(state, charge)
     local at = max(now, state.at)
     local start, ends = period(charge, at)
     local is_running = at < state.ends
     if has_member_calendar then
-      if is_running then return state.spent, at, state.ends, charge.window end
-      return 0, at, start < state.ends and state.ends + ends - start or ends, charge.window
+      if is_running then return state.spent, state.granted, at, state.ends, charge.window end
+      return 0, 0, at, start < state.ends and state.ends + ends - start or ends, charge.window
     end
     if ends > state.ends then start = start + min(DAY, charge.window / 8) end
-    return is_running and state.at >= start and state.spent or 0, at, max(ends, state.ends), 0
+    ends = max(ends, state.ends)
+    if is_running and state.at >= start then return state.spent, state.granted, at, ends, 0 end
+    return 0, 0, at, ends, 0
   end
 
   local function advance(state, charge)
-    state.spent, state.at, state.ends, state.kept_for = current(state, charge)
+    state.spent, state.granted, state.at, state.ends, state.kept_for = current(state, charge)
   end
 
   return {
     read = function(text)
-      if text == '' then return { spent = 0, at = 0, ends = 0 } end
+      if text == '' then return { spent = 0, granted = 0, at = 0, ends = 0 } end
       local spent, at, ends = match(text, '^0*1 f (%d+) (%d+) (%d+)$')
-      if spent and spent + 0 <= MAX_SPENT and max(at + 0, ends + 0) <= MAX_NUMBER then
-        return { spent = spent + 0, at = at + 0, ends = ends + 0 }
+      local granted = 0
+      if not spent then spent, at, ends, granted = match(text, '^0*2 f (%d+) (%d+) (%d+) (%d+)$') end
+      if spent and spent + 0 <= MAX_SPENT and granted + 0 <= MAX_GRANTED
+          and max(at + 0, ends + 0) <= MAX_NUMBER then
+        return { spent = spent + 0, granted = granted + 0, at = at + 0, ends = ends + 0 }
       end
     end,
     rewind = function(state, charge) state.at, state.ends = now, select(2, period(charge, now)) end,
-    spent = current,
+    spent = function(state, charge)
+      local spent, granted = current(state, charge)
+      return spent - granted
+    end,
     max_skew = MAX_PERIOD_SKEW,
     add = function(state, charge, operation)
       local at = max(now, state.at)
-      if operation == TAKE or at >= state.ends then advance(state, charge) end
+      if operation == TAKE or operation == GRANT or at >= state.ends then advance(state, charge) end
+      if operation == GRANT then
+        state.granted = min(state.granted + charge.amount, MAX_GRANTED)
+        return
+      end
       state.kept_for = has_member_calendar and charge.window or 0
       if charge.amount < 0 then
         local start, ends = period(charge, at)
@@ -274,14 +288,52 @@ local function fixed(has_member_calendar)
       state.spent = min(max(state.spent + charge.amount, 0), MAX_SPENT)
     end,
     adopt = function(state, charge)
-      local spent, _, ends = current(state, charge)
-      if spent == 0 or ends == state.ends then return false end
+      local spent, granted, _, ends = current(state, charge)
+      if spent + granted == 0 or ends == state.ends then return false end
       advance(state, charge)
       return true
     end,
+    reset = function(state, charge)
+      advance(state, charge)
+      state.spent = 0
+      if state.granted == 0 then state.at, state.ends = 0, 0 end
+    end,
     write = function(state)
-      return format('1 f %d %d %d', state.spent, state.at, state.ends),
-          state.spent > 0 and state.ends + (state.kept_for or 0) - now or 0
+      local spent, lifetime = state.spent, state.ends + (state.kept_for or 0) - now
+      if state.granted > 0 then
+        return format('2 f %d %d %d %d', spent, state.at, state.ends, state.granted), lifetime
+      end
+      return format('1 f %d %d %d', spent, state.at, state.ends), spent > 0 and lifetime or 0
+    end,
+  }
+end
+
+-- No figure depends on the clock, so `at` is 0 and the state is never rewound.
+local function total()
+  return {
+    read = function(text)
+      local spent, granted, granted_at = 0, 0, 0
+      if text ~= '' then spent, granted, granted_at = match(text, '^0*1 t (%d+) (%d+) (%d+)$') end
+      if spent and spent + 0 <= MAX_SPENT and granted + 0 <= MAX_GRANTED
+          and granted_at + 0 <= MAX_NUMBER then
+        return { spent = spent + 0, granted = granted + 0, granted_at = granted_at + 0, at = 0 }
+      end
+    end,
+    spent = function(state) return state.spent - state.granted end,
+    add = function(state, charge, operation)
+      local spent, granted = state.spent + charge.amount, state.granted
+      if operation == GRANT then
+        spent = state.spent - granted - charge.amount
+        granted, state.granted_at = max(-spent, 0), min(max(now, state.granted_at + 1), MAX_NUMBER)
+      elseif spent < 0 and charge.id_or_time <= state.granted_at then
+        granted = granted - spent
+      end
+      state.spent, state.granted = min(max(spent, 0), MAX_SPENT), min(granted, MAX_GRANTED)
+    end,
+    reset = function(state) state.spent = 0 end,
+    write = function(state)
+      if state.spent + state.granted + state.granted_at == 0 then return '', 0 end
+      return format('1 t %d %d %d', state.spent, state.granted, state.granted_at)
     end,
   }
 end
@@ -333,7 +385,7 @@ local function concurrent()
 end
 
 -- Redis runs the whole script on every call, so only the kinds that a batch uses are built.
-local constructors, kinds = { bucket, strict, fixed, concurrent, fixed }, {}
+local constructors, kinds = { bucket, strict, fixed, concurrent, fixed, total }, {}
 local lines, states, changed = {}, {}, {}
 
 -- An unreadable state is `false`. Only its version is returned, for the error message.
@@ -361,7 +413,7 @@ local function decide(operation, charges, count)
       kind.rewind(state, charge)
       changed[charge.key] = kind
     end
-    local must_fit = operation == TAKE or operation == SETTLE_ONCE and index == 1
+    local must_fit = operation == TAKE or index == 1 and (operation == SETTLE_ONCE or operation == GRANT)
     if kind.spent(state, charge) + charge.amount > charge.capacity and must_fit then
       is_allowed = false
     end
@@ -370,7 +422,9 @@ local function decide(operation, charges, count)
     local charge = charges[index]
     local kind, state = charge.kind, states[charge.key]
     if is_allowed then
-      if operation == RESET then
+      if operation == RESET and kind.reset then
+        kind.reset(state, charge)
+      elseif operation == RESET then
         states[charge.key] = kind.read('', charge)
       else
         kind.add(state, charge, operation)
@@ -411,7 +465,9 @@ if is_period_unknown then return { floor(now), false } end
 
 for key, kind in pairs(changed) do
   local text, lifetime = kind.write(states[key])
-  if lifetime > 0 then
+  if not lifetime then
+    call('SET', keys[key], text)
+  elseif lifetime > 0 then
     -- Add 2 ms, because both `floor` and Redis's own clock round down.
     local milliseconds = (lifetime < MAX_NUMBER - now and lifetime or MAX_NUMBER - now) / 1000 + 2
     call('SET', keys[key], text, 'PX', format('%d', floor(milliseconds)))

@@ -55,6 +55,7 @@ fn pack_call(call: &Call, range: TimeRange) -> (u8, u16, Bytes) {
         Operation::Renew => 4,
         Operation::Reset => 5,
         Operation::SettleOnce => 6,
+        Operation::Grant => 7,
     };
     let mut packed = Bytes::new();
     for (charge, &position) in call.charges.iter().zip(&call.positions) {
@@ -72,6 +73,7 @@ fn pack_charge(packed: &mut Bytes, charge: &Charge<'_>, leases: &[u64], range: T
         LimitKind::Strict => (2, amount, paid.at.micros()),
         LimitKind::Fixed => (if has_member_calendar { 5 } else { 3 }, amount, paid.at.micros()),
         LimitKind::Concurrent => (4, 1.0, lease.unwrap_or_default()),
+        LimitKind::Total => (6, amount, paid.at.micros()),
     };
     packed.push(kind);
     let capacity = if amount < 0.0 { paid.cost } else { limit.capacity };

@@ -204,11 +204,11 @@ impl SharedStore {
         }
     }
 
-    /// A settlement or reset that was queued during the batch outdates the batch's refusals.
+    /// A settlement, reset or grant that was queued during the batch outdates the batch's refusals.
     fn remove_stale_refusals(&self, queue: u64) {
         let queues = self.batcher.queues.lock();
         for Entry { call, .. } in queues.by_id.get(&queue).into_iter().flat_map(|queue| &queue.0) {
-            if matches!(call.operation, Operation::Settle | Operation::Reset) {
+            if matches!(call.operation, Operation::Settle | Operation::Reset | Operation::Grant) {
                 self.refusal_cache.remove(&call.keys);
             }
         }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::SharedStore;
 use super::write_back::WriteBack;
-use crate::arithmetic::{Allowance, Allowances, Fit, MAX_SPENT, Operation, State, Verdict};
+use crate::arithmetic::{Allowance, Allowances, MAX_SPENT, Operation, State, Verdict};
 use crate::model::time::Timestamp;
 use crate::model::{Charge, Error, Limit, OnError, OwnedCharge};
 use crate::stores::Batch;
@@ -89,10 +89,17 @@ impl Fallback {
     }
 
     /// What the state in memory has spent, including any debt.
-    pub(super) fn spent(&self, mut charge: Charge<'_>) -> u64 {
+    pub(super) fn spent(&self, charge: Charge<'_>) -> u64 {
+        self.spent_and_granted(charge).0
+    }
+
+    fn spent_and_granted(&self, mut charge: Charge<'_>) -> (u64, u64) {
         charge.terms.limit.capacity = MAX_SPENT;
         let verdict = self.memory.decide(Operation::Peek, &[charge.cost(0)]);
-        verdict.allowances.first().map_or(0, |allowance| MAX_SPENT - allowance.remaining())
+        verdict.allowances.first().map_or((0, 0), |allowance| {
+            let capacity = allowance.limit.capacity;
+            (capacity - allowance.remaining(), capacity - MAX_SPENT)
+        })
     }
 
     /// Adds `cost` to the state in memory, whether or not it fits.
@@ -116,7 +123,7 @@ impl Fallback {
                 }
                 journal.order.push_back(name.clone());
             }
-            let is_unknown = limit.is_quota() && self.spent(*charge) == 0;
+            let is_unknown = limit.is_quota() && self.spent_and_granted(*charge) == (0, 0);
             if is_unknown {
                 let share = (limit.capacity / UNKNOWN_SHARE).max(charge.terms.cost);
                 self.force(*charge, limit.capacity.saturating_sub(share));
@@ -143,7 +150,8 @@ impl SharedStore {
         // A peek succeeds on storage that rejects writes, and would erase the local count.
         let skips_peeks = fallback.has_entries();
         for call in batch.calls.iter().rev().filter(|call| matches!(call.answer, Some(Ok(_)))) {
-            let guards = usize::from(call.operation == Operation::SettleOnce);
+            let guards =
+                usize::from(matches!(call.operation, Operation::SettleOnce | Operation::Grant));
             for (charge, &position) in call.charges.iter().zip(&call.positions).skip(guards) {
                 let charge = charge.borrow();
                 if charge.terms.on_error.unwrap_or(fallback.on_error) == OnError::Local
@@ -191,7 +199,8 @@ impl SharedStore {
         self.start_writing_back(journal);
         for allowance in verdict.allowances.iter_mut() {
             allowance.is_fallback = true;
-            allowance.is_unknown = is_unknown[allowance.charge] && allowance.fit != Fit::Never;
+            allowance.is_unknown =
+                is_unknown[allowance.charge] && !charges[allowance.charge].can_never_fit();
         }
         if verdict.allowed && operation == Operation::Take {
             return Ok(verdict);

@@ -21,6 +21,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::batch::Call;
+use super::budget::BudgetListener;
 use super::memory::MemoryStore;
 use super::{Batch, Store};
 use crate::arithmetic::{Operation, Verdict};
@@ -49,6 +50,7 @@ pub(crate) struct SharedStore {
     refusal_cache: RefusalCache,
     fallback: Fallback,
     listener: Option<StoreListener>,
+    budget_listener: Option<BudgetListener>,
 }
 
 /// Something that happened to a shared store, for metrics.
@@ -94,10 +96,21 @@ impl SharedStore {
         timeout: Duration,
         clock: Clock,
         listener: Option<StoreListener>,
+        budget_listener: Option<BudgetListener>,
     ) -> Arc<Self> {
         let (batcher, health, refusal_cache) = Default::default();
         let (timeout, fallback) = (timeout.min(MAX_TIMEOUT), Fallback::new(memory, on_error));
-        Arc::new(Self { store, timeout, clock, batcher, health, refusal_cache, fallback, listener })
+        Arc::new(Self {
+            store,
+            timeout,
+            clock,
+            batcher,
+            health,
+            refusal_cache,
+            fallback,
+            listener,
+            budget_listener,
+        })
     }
 
     pub(crate) fn run_on(&self, runtime: tokio::runtime::Handle) {
@@ -129,7 +142,9 @@ impl SharedStore {
                     return Ok(refusal).into();
                 }
             }
-            Operation::Settle | Operation::Reset => self.refusal_cache.remove(&call.keys),
+            Operation::Settle | Operation::Reset | Operation::Grant => {
+                self.refusal_cache.remove(&call.keys)
+            }
             Operation::Peek | Operation::Renew | Operation::SettleOnce => {}
         }
         self.enqueue(call, queue)
@@ -160,6 +175,13 @@ impl SharedStore {
         batch.timeout = timeout;
         let result = with_timeout(timeout, self.store.transact(batch), while_waiting).await;
         self.emit(StoreEvent::RoundTrip { elapsed: began.elapsed(), error: result.as_ref().err() });
+        if let (Ok(()), Some(listener)) = (&result, &self.budget_listener) {
+            for Call { operation, charges, answer, .. } in &batch.calls {
+                if let Some(Ok(verdict)) = answer {
+                    listener.report(*operation, |index| charges[index].borrow(), verdict);
+                }
+            }
+        }
         result
     }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::arithmetic::{Operation, State, Verdict, decide};
 use crate::model::time::{SECOND, Timestamp, micros};
-use crate::model::{Charge, Limit};
+use crate::model::{Charge, Limit, Terms};
 use crate::stores::batch::Call;
 
 /// The size of each generation. When it is full, further refused keys are asked of the store.
@@ -94,9 +94,10 @@ impl RefusalCache {
                 (Operation::Take, Some(allowance), Some(state))
                     if cache.current.len() < MAX_ENTRIES =>
                 {
+                    let Terms { limit, cost, .. } = call.charges[allowance.charge].borrow().terms;
                     let refusal = Refusal {
-                        limit: allowance.limit,
-                        cost: call.charges[allowance.charge].borrow().terms.cost,
+                        limit,
+                        cost,
                         state,
                         store_time: allowance.at,
                         sent,

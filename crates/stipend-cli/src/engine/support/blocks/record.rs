@@ -7,12 +7,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use stipend::internal::Record;
 use utoipa::ToSchema;
 
-use crate::engine::support::record_store::{CLOCK_SKEW, hash, record};
+use crate::engine::support::record_store::{CLOCK_SKEW, FOREVER, hash, record};
 
 pub(super) const LIST: &str = "blocks";
-
-/// Every record has an expiry.
-const FOREVER: Duration = Duration::from_hours(100 * 366 * 24);
 
 /// A key whose requests all get 403.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::SystemTime;
 
 use arc_swap::{ArcSwap, Guard};
 use jiff::Timestamp;
@@ -36,7 +37,7 @@ struct Entries {
 impl Entries {
     fn insert(&mut self, table: &mut internal::Overrides, key: String, one: Arc<Override>) {
         if let (Some(subject), Ok(limits), Ok(ends)) =
-            (subject(&one), one.limit.parse(), one.until.try_into())
+            (subject(&one), one.limit.parse(), one.until.map(SystemTime::try_from).transpose())
         {
             table.insert(&one.rule, subject, limits, one.raise, ends);
         }
@@ -48,7 +49,7 @@ impl Entries {
     fn remove(&mut self, table: &mut internal::Overrides, key: &str, now: Timestamp) {
         let Some((key, one)) = self.active.remove_entry(key) else { return };
         subject(&one).inspect(|subject| table.remove(&one.rule, subject));
-        if one.until <= now && self.ended.len() < MAX_ENDED {
+        if one.end() <= now && self.ended.len() < MAX_ENDED {
             self.ended.insert(key, (one, Instant::now()));
         }
     }
@@ -73,7 +74,7 @@ impl Cache {
     pub(super) fn list(&self, keys: Range<String>) -> Vec<Arc<Override>> {
         let mut list: Vec<_> =
             self.entries.lock().active.range(keys).map(|(_, one)| one.clone()).collect();
-        list.sort_by_key(|one| one.until);
+        list.sort_by_key(|one| one.end());
         list
     }
 
@@ -91,7 +92,7 @@ impl Cache {
             missing.iter().for_each(|key| entries.remove(table, key, now));
             for (key, one) in stored {
                 if entries.active.get(&key).is_none_or(|known| **known != one) {
-                    let has_ended = one.until <= now;
+                    let has_ended = one.end() <= now;
                     entries.insert(table, key.clone(), one.into());
                     if has_ended {
                         entries.remove(table, &key, now);
@@ -111,11 +112,11 @@ impl Cache {
     pub(super) fn follow_clock(&self, now: Timestamp) -> Vec<Arc<Override>> {
         let mut resumed = Vec::new();
         self.change(|entries, table| {
-            let due = entries.active.iter().filter(|(_, one)| one.until <= now);
+            let due = entries.active.iter().filter(|(_, one)| one.end() <= now);
             let due: Vec<_> = due.map(|(key, _)| key.clone()).collect();
             due.iter().for_each(|key| entries.remove(table, key, now));
             entries.ended.retain(|_, (one, since)| {
-                resumed.extend((one.until > now).then(|| one.clone()));
+                resumed.extend((one.end() > now).then(|| one.clone()));
                 since.elapsed() < KEEP_ENDED
             });
             resumed.iter().for_each(|one| entries.insert(table, one.record_key(), one.clone()));

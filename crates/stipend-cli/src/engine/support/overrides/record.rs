@@ -9,7 +9,7 @@ use stipend::internal::{PolicySpec, Record, Subject, may_count};
 use stipend::policy::{Policy, Rule};
 use utoipa::ToSchema;
 
-use crate::engine::support::record_store::{CLOCK_SKEW, hash, record, rfc3339};
+use crate::engine::support::record_store::{CLOCK_SKEW, FOREVER, hash, record, rfc3339};
 
 pub(super) const LIST: &str = "overrides";
 
@@ -21,9 +21,10 @@ pub struct Override {
     pub rule: String,
     #[schema(example = "1000/10m")]
     pub limit: String,
-    #[serde(with = "rfc3339")]
-    #[schema(value_type = String, format = DateTime)]
-    pub until: Timestamp,
+    /// Null if it never ends.
+    #[serde(with = "rfc3339::optional")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub until: Option<Timestamp>,
     pub note: String,
     /// Who set it. It is empty if an earlier version stored it.
     #[serde(default)]
@@ -54,13 +55,17 @@ impl Override {
         Self { rule, no_effect: no_effect.map(str::to_owned), ..self.clone() }
     }
 
+    pub(super) fn end(&self) -> Timestamp {
+        self.until.unwrap_or(Timestamp::MAX)
+    }
+
     pub(super) fn record_key(&self) -> String {
         format!("{}.{}", hash(&self.key), self.rule)
     }
 
     pub(super) fn record(&self, now: Timestamp) -> Record {
-        let lifetime = self.until.duration_since(now).unsigned_abs() + CLOCK_SKEW;
-        record(LIST.into(), self.record_key(), self, lifetime)
+        let left = |until: Timestamp| until.duration_since(now).unsigned_abs() + CLOCK_SKEW;
+        record(LIST.into(), self.record_key(), self, self.until.map_or(FOREVER, left))
     }
 
     pub(super) fn removal(&self) -> Record {

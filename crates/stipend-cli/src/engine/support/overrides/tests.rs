@@ -24,7 +24,7 @@ fn change(overrides: &Overrides, user: usize) -> (Override, Change) {
         key: key.clone(),
         rule,
         limit,
-        until,
+        until: Some(until),
         note: note.clone(),
         author: author.clone(),
         raise: false,
@@ -34,6 +34,7 @@ fn change(overrides: &Overrides, user: usize) -> (Override, Change) {
     (
         one,
         Change {
+            grant: None,
             time,
             action,
             key,

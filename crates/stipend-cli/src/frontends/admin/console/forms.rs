@@ -14,6 +14,7 @@ use super::submissions::{Fields, Submission};
 use crate::config::secret::Secret;
 use crate::engine::accounts::Problem;
 use crate::engine::accounts::change_request::ChangeRequest;
+use crate::engine::accounts::words;
 use crate::engine::support::audit::Action;
 use crate::engine::support::record_store::hash;
 use crate::frontends::admin::roles::Permission;
@@ -126,6 +127,8 @@ async fn apply(
         rule: fields.get("rule").to_owned(),
         limit: fields.get("limit").to_owned(),
         duration: fields.get("for").to_owned(),
+        amount: words::without_commas(fields.get("amount").trim()).parse().ok(),
+        once: Some(fields.get("once").trim().to_owned()).filter(|once| !once.is_empty()),
         note: fields.get("note").to_owned(),
         author: context.session.name.clone(),
         only_raises: fields.get("confirmed") != fields.get("limit"),

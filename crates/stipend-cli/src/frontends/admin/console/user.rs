@@ -6,6 +6,7 @@ use axum::response::Response;
 use http::{StatusCode, Uri};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
+use stipend::internal::is_budget;
 
 use super::chart::{Bar, Chart};
 use super::context::{PageContext, parameter, render, sentence};
@@ -107,6 +108,14 @@ impl Page<'_> {
         own.sort_by_key(|limit| limit.shadow);
         own.dedup_by_key(|limit| &limit.rule);
         own.into_iter().map(|limit| limit.rule.as_str()).collect()
+    }
+
+    /// Those of them that can take a grant.
+    fn rules_for_grants(&self) -> Vec<&str> {
+        let takes_grant = |it: &LimitStatus| it.limit_text.parse().is_ok_and(|it| is_budget(&it));
+        let mut rules = self.own_rules();
+        rules.retain(|rule| self.own_limits().any(|it| it.rule == *rule && takes_grant(it)));
+        rules
     }
 
     /// The rule that a form starts with: the one with the longest wait, or else the one that refused

@@ -82,12 +82,18 @@ pub(super) fn setup() -> impl Strategy<Value = KeySetup> {
         "1 f 4000000000000 9007199254740991 9007199254740991",
         "1 f 4000000000001 0 0",
         "1 f -1 0 0",
+        "1 f 1 0 0 5",
+        "2 f 1 0 9007199254740991 3000000000000",
+        "2 f 1 0 0 3000000000001",
+        "1 t 4000000000000 3000000000000 9007199254740991",
+        "1 t 0 3000000000001 0",
+        "1 t 1 2",
         "1 c 7 9007199254740991 8 1",
         "1 c 7 99999999999999999999999",
         "1 cc",
     ]);
     let counts = [(count(), count()), (count(), count())];
-    (0..7u8, window, counts, prop::option::weighted(0.15, stored))
+    (0..9u8, window, counts, prop::option::weighted(0.15, stored))
         .prop_map(|(kind, window, counts, stored)| KeySetup { kind, window, counts, stored })
 }
 
@@ -108,7 +114,7 @@ fn span() -> impl Strategy<Value = Span> {
 }
 
 pub(super) fn step() -> impl Strategy<Value = Step> {
-    use Operation::{Peek, Renew, Reset, Settle, SettleOnce, Take};
+    use Operation::{Grant, Peek, Renew, Reset, Settle, SettleOnce, Take};
     let item = || {
         let calendar = prop_oneof![3 => Just(0), 1 => 0..3usize];
         (any::<bool>(), 0..2usize, calendar, amount(), amount(), span()).prop_map(
@@ -123,9 +129,9 @@ pub(super) fn step() -> impl Strategy<Value = Step> {
         )
     };
     let operation = prop_oneof![
-            12 => Just(Take), 6 => Just(Settle), 2 => Just(Peek), 2 => Just(Renew), 1 => Just(Reset),
-    2 => Just(SettleOnce),
-        ];
+        12 => Just(Take), 6 => Just(Settle), 2 => Just(Peek), 2 => Just(Renew), 1 => Just(Reset),
+        2 => Just(SettleOnce), 3 => Just(Grant),
+    ];
     let call = (operation, prop_oneof![3 => Just(1), 1 => 2..8usize], [item(), item(), item()]);
     let skew = select(vec![0, 0, 0, 0, 0, 0, HOUR as i64, -400 * DAY as i64]);
     (0..KEYS, prop::option::weighted(0.9, span()), skew, prop::collection::vec(call, 1..4))
@@ -141,6 +147,8 @@ impl KeySetup {
             3 => Limit::strict(count, window),
             4 => Limit::fixed(count, window),
             5 => Limit::per_months(count, (self.window / MILLISECOND % 12 + 1) as u32),
+            6 => Limit::total(count),
+            7 => Limit::total(0),
             _ => Limit::concurrent(count % 6 + 1),
         }
         .unwrap()
@@ -191,7 +199,7 @@ impl<'a> Case<'a> {
             }
             charge.terms.has_member_calendar = key == 2;
             if (operation == Operation::Renew) == charge.holds_slot()
-                || !matches!(operation, Operation::Renew | Operation::SettleOnce)
+                || !matches!(operation, Operation::Renew | Operation::SettleOnce | Operation::Grant)
             {
                 charges.push(charge);
             }

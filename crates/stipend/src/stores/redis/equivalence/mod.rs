@@ -14,14 +14,14 @@ use crate::model::time::{DAY, MILLISECOND, SECOND, Timestamp};
 use crate::stores::Batch;
 use cases::{Case, setup, step};
 
-/// Makes the script read the time from a key, and record each expiry instead of setting it.
+/// Makes the script read the time from a key, and record each expiry instead of setting it. 0 is none.
 const HARNESS: &str = "
 local server = redis
 local redis = { pcall = server.pcall }
 function redis.call(name, key, text, _, lifetime)
   if name == 'TIME' then return server.call('HMGET', 'time', 'seconds', 'microseconds') end
   if name == 'DEL' then return server.call('DEL', key) end
-  server.call('HSET', 'lifetimes', key, lifetime)
+  server.call('HSET', 'lifetimes', key, lifetime or 0)
   return server.call('SET', key, text)
 end
 ";
@@ -83,7 +83,11 @@ fn script_equals_arithmetic(server: &Redis, url: &str, seed: u64) {
                 let kept: u64 =
                     redis::cmd("HGET").arg("lifetimes").arg(&write.key).query(connection)?;
                 let needed = Timestamp::from(write.expires_at).since(now);
-                prop_assert!((needed..needed + 3 * MILLISECOND).contains(&(kept * MILLISECOND)));
+                let needed = match state.starts_with("1 t") {
+                    true => 0..1,
+                    false => needed..needed + 3 * MILLISECOND,
+                };
+                prop_assert!(needed.contains(&(kept * MILLISECOND)));
                 model.insert(write.key, state);
             }
             prop_assert_eq!(answers(&in_lua), answers(&in_rust));
