@@ -15,6 +15,7 @@ use super::support::Support;
 use super::unknown_plans::UnknownPlans;
 use super::usage::Usage;
 use super::users::{Caller, StatedUser, Users};
+use crate::failure::Failure;
 
 /// The running configuration: its policy, user sources and limiter. A reload makes a new one.
 pub struct Gate {
@@ -59,6 +60,14 @@ impl Gate {
             meter: self.meter.clone(),
             support: self.support.clone(),
         }
+    }
+
+    /// Passes this gate's settings to `usage` and, if it has a metered rule, its requests too.
+    pub(super) fn meter_with(&mut self, usage: &Arc<Usage>) -> Result<(), Failure> {
+        if self.config.usage.is_on {
+            (self.usage, self.meter) = (Some(usage.clone()), Some(usage.meter()));
+        }
+        usage.configure(self.config.usage)
     }
 
     pub fn now(&self) -> Timestamp {

@@ -104,7 +104,7 @@ impl Engine {
         let uses_support = config.admin.is_some() || config.store.is_shared();
         let mut gate = Gate::new(config, limiter, uses_support.then(|| support.clone()));
         let usage = Usage::new(support.records.clone(), gate.config.usage);
-        usage.attach(&mut gate)?;
+        gate.meter_with(&usage)?;
         Ok(Arc::new(Self {
             gate: ArcSwap::from_pointee(gate),
             support,
@@ -126,7 +126,7 @@ impl Engine {
     }
 
     pub fn set_gate(&self, mut gate: Gate) -> Result<(), Failure> {
-        self.usage.attach(&mut gate)?;
+        gate.meter_with(&self.usage)?;
         if let Some(webhook) = &self.webhook {
             webhook.thresholds.set_policy(gate.config.policy.clone());
         }

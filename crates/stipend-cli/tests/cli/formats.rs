@@ -197,6 +197,40 @@ fn leaves_newer_tables_alone(database: Database) {
 }
 
 #[test]
+fn credit_usage_blocks_and_events_of_set_2_open() {
+    let (database, fixture) =
+        (Database::start(Engine::Sqlite), |it| fixture(&format!("../2/{it}")));
+    sql(&database, &fixture("sqlite.sql"));
+    let config = (fixture("stipend.toml").replace("${STORE}", &database.url()))
+        .replace("${RECEIVER}", &format!("http://127.0.0.1:{}", stipend_testkit::free_port()));
+    let receipts = serde_json::from_str(&fixture("sqlite-receipts.json")).unwrap();
+    let upgraded = Upgraded { server: Stipend::start(&config), receipts };
+
+    // User 7 has one request in a segment, and one in the journal, which the receipt corrects.
+    let usage = || upgraded.listed("/v1/usage", "usage", &["key", "from", "requests", "cost"]);
+    let hour = "2200-01-15T12:00:00Z";
+    assert_eq!(usage(), json!([["user=7", hour, 2, 7], ["user=Zoë %", hour, 1, 9]]));
+    assert_eq!(upgraded.settle(&upgraded.receipts["month"], 6).status, 200);
+    assert_eq!(usage()[0], json!(["user=7", hour, 2, 9]));
+
+    let order = r#"{"rule": "credit", "amount": 10, "once": "order-1"}"#;
+    let granted = upgraded.admin("POST", "/v1/users/7/grant").body(order).send();
+    assert_eq!(granted.json()["grant"]["repeated"], true);
+    let check = |user, path| upgraded.decide("/v1/check", &json!({ "user": user, "path": path }));
+    assert_eq!(check("7", "/credit").quota(), (10, 1));
+    assert_eq!(check("7", "/month").quota(), (15, 5));
+    assert_eq!(check("8", "/month").quota(), (50, 49));
+    assert_eq!(check("9", "/month").status, 403);
+
+    // The event of 80% still waits, and that of 50% is not made again.
+    stipend_testkit::wait_until("one event waits", || {
+        let webhook = &upgraded.admin("GET", "/v1/status").send().json()["webhook"];
+        assert_eq!(webhook["failed"], 0);
+        webhook["pending"] == 1 && webhook["last_error"].is_string()
+    });
+}
+
+#[test]
 fn a_newer_record_is_passed_over_and_kept() {
     let database = Database::start(Engine::Sqlite);
     let upgraded = Upgraded::on_database(&database);
@@ -225,7 +259,7 @@ fn a_newer_receipt_is_refused_and_not_used_up() {
     // Each of the first two lines starts with a version.
     for version_at in [0, 1 + text.iter().position(|&byte| byte == b'\n').unwrap()] {
         let mut newer = text.to_vec();
-        newer[version_at] = b'2';
+        newer[version_at] = b'9';
         let signer = Hmac::<Sha256>::new_from_slice(b"the key of these receipts").unwrap();
         newer.extend(signer.chain_update(&newer).finalize().into_bytes());
         let refusal = upgraded.settle(&URL_SAFE_NO_PAD.encode(newer).into(), 0);

@@ -38,7 +38,8 @@ pub struct Change {
     pub address: String,
     /// Why the change may not do what was meant.
     pub warning: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// Null unless the change is a grant.
+    #[serde(default)]
     pub grant: Option<Grant>,
 }
 

@@ -24,11 +24,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use stipend::internal::Record;
+use stipend::internal::{Meter, Record};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
-use super::gate::Gate;
 use super::support::record_store::RecordStore;
 use crate::config::UsageConfig;
 use crate::failure::Failure;
@@ -61,9 +60,8 @@ impl Usage {
         })
     }
 
-    /// Takes the gate's settings and, if it has a metered rule, meters its requests.
-    pub(super) fn attach(self: &Arc<Self>, gate: &mut Gate) -> Result<(), Failure> {
-        let config = gate.config.usage;
+    /// Applies the settings, and starts the background work when a rule is first metered.
+    pub(super) fn configure(self: &Arc<Self>, config: UsageConfig) -> Result<(), Failure> {
         if config.is_on && !self.is_running() {
             let runtime = super::start_runtime_thread()?;
             runtime.spawn(self.clone().keep_writing());
@@ -72,11 +70,12 @@ impl Usage {
         }
         *self.config.lock() = config;
         self.counters.set_max_unverified_keys(config.max_unverified_keys);
-        if config.is_on {
-            gate.usage = Some(self.clone());
-            gate.meter = Some(self.counters.clone());
-        }
         Ok(())
+    }
+
+    /// The part that requests add to.
+    pub(super) fn meter(&self) -> Arc<dyn Meter> {
+        self.counters.clone()
     }
 
     pub fn is_running(&self) -> bool {
