@@ -1,6 +1,7 @@
 //! What the benchmarks share: alternating rounds, and their report.
 
 pub mod access_log;
+pub mod callers;
 pub mod in_process;
 pub mod load;
 pub mod server;

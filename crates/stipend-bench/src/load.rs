@@ -3,7 +3,7 @@
 use std::io::{BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
-use stipend_testkit::http::{connect, read_response};
+use stipend_testkit::http::{Reply, connect, read_response};
 
 use crate::server::Stipend;
 use crate::usage::{processor_seconds, resident_bytes};
@@ -20,41 +20,63 @@ pub struct Server {
     connections: Vec<BufReader<TcpStream>>,
     /// The requests so far.
     pub sent: u32,
-    /// Its processor time, at the end of the last round.
+    /// Its processor time in all the rounds so far.
     pub seconds: f64,
+    seconds_before: f64,
 }
 
 impl Server {
-    /// Connects to it.
+    /// Connects to its main listener.
     pub fn new(stipend: Stipend) -> Self {
-        let connections = (0..CONNECTIONS).map(|_| connect(stipend.port)).collect();
-        Self { stipend, connections, sent: 0, seconds: 0.0 }
+        Self::at(stipend.port, stipend)
     }
 
-    /// Sends requests as `users` addresses in turn. Each must get `status`.
-    pub fn load(&mut self, requests: usize, users: u32, status: u16) {
-        for _ in 0..requests / CONNECTIONS {
+    /// Connects to the listener at `port`.
+    pub fn at(port: u16, stipend: Stipend) -> Self {
+        let connections = (0..CONNECTIONS).map(|_| connect(port)).collect();
+        let seconds = processor_seconds(stipend.process.id());
+        Self { stipend, connections, sent: 0, seconds: 0.0, seconds_before: seconds }
+    }
+
+    /// Sends `count` requests, each made from its number.
+    fn send(&mut self, count: usize, request: impl Fn(u32) -> String, check: impl Fn(&Reply) -> bool) {
+        for _ in 0..count / CONNECTIONS {
             for connection in &mut self.connections {
-                let client = Ipv4Addr::from_bits((10 << 24) + self.sent % users);
-                let request = format!(
-                    "GET /v1/orders HTTP/1.1\r\nHost: a\r\nX-Forwarded-For: {client}\r\n\r\n"
-                );
-                connection.get_mut().write_all(request.as_bytes()).unwrap();
+                connection.get_mut().write_all(request(self.sent).as_bytes()).unwrap();
                 self.sent += 1;
             }
             for connection in &mut self.connections {
-                let reply = read_response(connection).unwrap();
-                assert!(reply.status == status && reply.body.trim_end().ends_with('}'));
+                assert!(check(&read_response(connection).unwrap()));
             }
         }
     }
 
-    /// Requests for each second of processor time. That includes all the background work since
-    /// the last round, also while the other server was measured.
+    /// Sends requests as `users` addresses in turn. Each must get `status`.
+    pub fn load(&mut self, requests: usize, users: u32, status: u16) {
+        let request = |number| {
+            let client = Ipv4Addr::from_bits((10 << 24) + number % users);
+            format!("GET /v1/orders HTTP/1.1\r\nHost: a\r\nX-Forwarded-For: {client}\r\n\r\n")
+        };
+        self.send(requests, request, |it| it.status == status && it.body.trim_end().ends_with('}'));
+    }
+
+    /// Requests for each second of processor time, in a round of [`load`](Self::load).
     pub fn round(&mut self, users: u32, status: u16) -> f64 {
         self.load(REQUESTS, users, status);
-        let total = processor_seconds(self.stipend.process.id());
-        REQUESTS as f64 / (total - std::mem::replace(&mut self.seconds, total))
+        REQUESTS as f64 / self.end_round()
+    }
+
+    /// Microseconds of processor time for each of a round of these requests.
+    pub fn time(&mut self, request: impl Fn(u32) -> String, check: impl Fn(&Reply) -> bool) -> f64 {
+        self.send(REQUESTS, request, check);
+        self.end_round() * 1e6 / REQUESTS as f64
+    }
+
+    /// The time includes all the background work since the last round, also while the other server
+    /// was measured.
+    fn end_round(&mut self) -> f64 {
+        let total = processor_seconds(self.stipend.process.id()) - self.seconds_before;
+        total - std::mem::replace(&mut self.seconds, total)
     }
 
     /// Its resident memory.

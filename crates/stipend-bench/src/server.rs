@@ -6,12 +6,12 @@ use std::process::Command;
 use stipend_testkit::{Process, free_port};
 use tempfile::TempDir;
 
-/// The binary beside the running program.
+/// The binary that `STIPEND_BIN` names.
 pub fn program() -> PathBuf {
-    std::env::current_exe().expect("this program's path").with_file_name("stipend")
+    std::env::var_os("STIPEND_BIN").expect("STIPEND_BIN, as scripts/bench sets it").into()
 }
 
-/// A `stipend serve` with one thread. The binary must be built beside the running program.
+/// A `stipend serve` with one thread.
 pub struct Stipend {
     /// The server's process.
     pub process: Process,

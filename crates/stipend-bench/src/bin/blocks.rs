@@ -1,28 +1,19 @@
 //! The processor time of a request that passes 100,000 blocks, beside that with none.
 //!
-//! The `stipend` binary must be built beside this program. Linux only.
+//! Linux only.
 
-use std::io::{BufReader, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::io::Write;
+use std::net::Ipv4Addr;
 
 use stipend_bench::Comparison;
+use stipend_bench::load::{ROUNDS, Server};
 use stipend_bench::server::Stipend;
-use stipend_bench::usage::{processor_seconds, resident_bytes};
 use stipend_testkit::free_port;
 use stipend_testkit::http::{connect, read_response};
 
 const BLOCKS: u32 = 100_000;
 const USERS: u32 = 1_000;
-const ROUNDS: usize = 301;
-const REQUESTS: usize = 320;
-const CONNECTIONS: usize = 32;
 const TOKEN: &str = "only-for-this-benchmark";
-
-struct Server {
-    stipend: Stipend,
-    connections: Vec<BufReader<TcpStream>>,
-    sent: u32,
-}
 
 /// A fifth each are users, tokens, organisations, addresses and networks of nine sizes. Requests
 /// come from 10.0.0.0/8, where none is.
@@ -37,8 +28,7 @@ fn key(number: u32) -> String {
     }
 }
 
-impl Server {
-    fn start(settings: &str, blocks: u32) -> Self {
+fn start(settings: &str, blocks: u32) -> Server {
         let user =
             |id| format!("{{ id = '{id}', token = 'token-{id:032}', org = 'o{}' }},", id / 10);
         let (users, admin_port): (String, _) = ((0..USERS).map(user).collect(), free_port());
@@ -55,31 +45,19 @@ impl Server {
             admin.get_mut().write_all(request.as_bytes()).unwrap();
             assert_eq!(read_response(&mut admin).unwrap().status, 200, "{key}");
         }
-        let connections = (0..CONNECTIONS).map(|_| connect(stipend.port)).collect();
-        Self { stipend, connections, sent: 0 }
-    }
+    Server::new(stipend)
+}
 
-    /// Microseconds for each request.
-    fn round(&mut self) -> f64 {
-        let before = processor_seconds(self.stipend.process.id());
-        for _ in 0..REQUESTS / CONNECTIONS {
-            for connection in &mut self.connections {
-                self.sent += 1;
-                let client =
-                    Ipv4Addr::from_bits((10 << 24) + (self.sent.wrapping_mul(0x9e37_79b9) >> 8));
-                let request = format!(
-                    "GET /v1/orders HTTP/1.1\r\nHost: a\r\nX-Forwarded-For: {client}\r\n\
-                     Authorization: Bearer token-{:032}\r\n\r\n",
-                    self.sent % USERS
-                );
-                connection.get_mut().write_all(request.as_bytes()).unwrap();
-            }
-            for connection in &mut self.connections {
-                assert_eq!(read_response(connection).unwrap().status, 200);
-            }
-        }
-        (processor_seconds(self.stipend.process.id()) - before) * 1e6 / REQUESTS as f64
-    }
+fn round(server: &mut Server) -> f64 {
+    let request = |number: u32| {
+        let client = Ipv4Addr::from_bits((10 << 24) + (number.wrapping_mul(0x9e37_79b9) >> 8));
+        format!(
+            "GET /v1/orders HTTP/1.1\r\nHost: a\r\nX-Forwarded-For: {client}\r\n\
+             Authorization: Bearer token-{:032}\r\n\r\n",
+            number % USERS
+        )
+    };
+    server.time(request, |reply| reply.status == 200)
 }
 
 fn main() {
@@ -87,9 +65,9 @@ fn main() {
     let proxying = format!("upstream = 'http://127.0.0.1:{}'", upstream.port);
     println!("| Requests | With blocks | Without | Ratio | More memory |\n|---|--:|--:|---|--:|");
     for (name, settings) in [("Proxied", &*proxying), ("With no upstream", "")] {
-        let [mut with, mut without] = [BLOCKS, 0].map(|blocks| Server::start(settings, blocks));
-        let times = Comparison::run(ROUNDS, || with.round(), || without.round());
-        let [more, less] = [with, without].map(|it| resident_bytes(it.stipend.process.id()) / 1e6);
+        let [mut with, mut without] = [BLOCKS, 0].map(|blocks| start(settings, blocks));
+        let times = Comparison::run(ROUNDS, || round(&mut with), || round(&mut without));
+        let [more, less] = [with, without].map(|server| server.megabytes());
         let (ours, peer) = (times.ours(), times.peer());
         println!("| {name} | {ours:.1} µs | {peer:.1} µs | {times} | {:.0} MB |", more - less);
     }

@@ -1,6 +1,6 @@
 //! The time to render the console's pages, with 100,000 users and 10,000 overrides.
 //!
-//! The `stipend` binary must be built beside this program. Arguments choose among the stores.
+//! Arguments choose among the stores.
 
 use std::io::Write;
 use std::time::Instant;

@@ -1,6 +1,6 @@
 //! The processor time of a forward-auth or API decision, beside that of a proxied request.
 //!
-//! The `stipend` binary must be built beside this program. Linux only.
+//! Linux only.
 
 use std::io::{BufReader, Write};
 use std::net::TcpStream;

@@ -1,4 +1,4 @@
-//! What history and metrics cost the `stipend` binary, which must be built beside this program.
+//! What history and metrics cost the `stipend` binary.
 //!
 //! In most rows the server has no upstream, so that proxying does not hide that cost. Linux only.
 

@@ -2,7 +2,7 @@
 //!
 //!     metering [KEYS [ROUNDS]]     100,000 keys and 2,001 rounds by default
 //!
-//! The `stipend` binary must be built beside this program. It needs Redis. Linux only.
+//! It needs Redis. Linux only.
 
 use std::fmt::Write;
 use std::io::{BufRead, BufReader};

@@ -1,7 +1,5 @@
 //! What it costs to count a model's tokens in a stream: processor time against passing the same
 //! stream on, and memory with many streams open. Linux only.
-//!
-//! The `stipend` binary must be built beside this program.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};

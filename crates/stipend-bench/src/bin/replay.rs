@@ -18,7 +18,7 @@ fn main() {
 
     let mut megabytes = 0;
     let replay = || {
-        let mut command = Command::new(program.with_file_name("stipend"));
+        let mut command = Command::new(stipend_bench::server::program());
         command.args(["replay", "--limit", "100/10m", "--json"]).arg(&log);
         let (seconds, kibibytes) = measure(&mut command, &output);
         let report = fs::read_to_string(&output).expect("the report");

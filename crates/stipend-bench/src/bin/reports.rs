@@ -1,5 +1,4 @@
-//! What request ids, the log of decisions and traces cost the `stipend` binary, which must be built
-//! beside this program. With `STIPEND_BASELINE`, it is also compared with that earlier binary.
+//! What request ids, the log of decisions and traces cost the `stipend` binary.
 //!
 //! The server has no upstream, so that proxying does not hide the cost. Linux only.
 
@@ -28,17 +27,6 @@ fn compare(name: &str, mut with: Server, mut without: Server, users: u32, status
 fn main() {
     let ours = |rule, decisions| start(Command::new(program()), rule, decisions);
     println!("| Requests | With | Without | Ratio |\n|---|---|---|---|");
-    if let Some(path) = std::env::var_os("STIPEND_BASELINE") {
-        let earlier = |rule| start(Command::new(&path), rule, None);
-        compare(
-            "Allowed, against the baseline",
-            ours(ALLOWING, None),
-            earlier(ALLOWING),
-            10_000,
-            200,
-        );
-        compare("Refused, against the baseline", ours(REFUSING, None), earlier(REFUSING), 1, 429);
-    }
     for (name, rule, decisions, users, status) in [
         ("Allowed, refusals logged", ALLOWING, "refused", 10_000, 200),
         ("Allowed, all logged", ALLOWING, "all", 10_000, 200),

@@ -1,55 +1,34 @@
 //! The processor time of a request with many rules or routes, beside that with ten. One matches.
 //!
-//! The `stipend` binary must be built beside this program. It has no upstream. Linux only.
+//! It has no upstream. Linux only.
 
-use std::io::{BufReader, Write};
-use std::net::TcpStream;
 use std::path::Path;
 use std::time::Instant;
 
 use stipend_bench::Comparison;
+use stipend_bench::load::Server;
 use stipend_bench::server::Stipend;
-use stipend_bench::usage::processor_seconds;
 use stipend_testkit::free_port;
-use stipend_testkit::http::{connect, read_response};
 
-const ROUNDS: usize = 101;
-const REQUESTS: usize = 640;
-const CONNECTIONS: usize = 32;
+const ROUNDS: usize = 201;
 
-struct Server {
-    stipend: Stipend,
-    connections: Vec<BufReader<TcpStream>>,
-    request: String,
+/// Returns a function that measures one round of this request.
+fn rounds(mut server: Server, request: String) -> impl FnMut() -> f64 + use<> {
+    move || {
+        server.time(
+            |_| request.clone(),
+            |reply| {
+                let has_limit = reply.header("x-rate-limit-limit").is_some();
+                reply.status == 200 && (has_limit || reply.body.contains("currentLimit"))
+            },
+        )
+    }
 }
 
-impl Server {
-    /// Each request is for the last of `count` routes, followed by `tail`.
-    fn start(config: fn(usize) -> String, count: usize, tail: &str) -> Self {
-        let stipend = Stipend::start(&format!("listen = PORT\n{}", config(count)));
-        let connections = (0..CONNECTIONS).map(|_| connect(stipend.port)).collect();
-        let request = format!("GET /v1/r{}/{tail} HTTP/1.1\r\nHost: a\r\n\r\n", count - 1);
-        Self { stipend, connections, request }
-    }
-
-    /// Microseconds for each request.
-    fn round(&mut self) -> f64 {
-        let before = processor_seconds(self.stipend.process.id());
-        for _ in 0..REQUESTS / CONNECTIONS {
-            for connection in &mut self.connections {
-                connection.get_mut().write_all(self.request.as_bytes()).unwrap();
-            }
-            for connection in &mut self.connections {
-                let reply = read_response(connection).unwrap();
-                assert!(
-                    reply.status == 200
-                        && (reply.header("x-rate-limit-limit").is_some()
-                            || reply.body.contains("currentLimit"))
-                );
-            }
-        }
-        (processor_seconds(self.stipend.process.id()) - before) * 1e6 / REQUESTS as f64
-    }
+/// Each request is for the last of `count` routes, followed by `tail`.
+fn with_routes(config: fn(usize) -> String, count: usize, tail: &str) -> impl FnMut() -> f64 {
+    let server = Server::new(Stipend::start(&format!("listen = PORT\n{}", config(count))));
+    rounds(server, format!("GET /v1/r{}/{tail} HTTP/1.1\r\nHost: a\r\n\r\n", count - 1))
 }
 
 fn rules(count: usize) -> String {
@@ -63,7 +42,7 @@ fn costs(count: usize) -> String {
 }
 
 /// Times `/json` with this many descriptors in `envoy.config`, half of them with a wildcard.
-fn with_descriptors(count: usize, folder: &Path) -> Server {
+fn with_descriptors(count: usize, folder: &Path) -> impl FnMut() -> f64 {
     let item = |n: usize| {
         let star = if n % 2 == 1 { "*" } else { "" };
         format!(
@@ -82,7 +61,7 @@ fn with_descriptors(count: usize, folder: &Path) -> Server {
     let body = format!(r#"{{"domain":"a","descriptors":[{{"entries":[{entry}]}}]}}"#);
     let request =
         format!("POST /json HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-    Server { stipend, connections: (0..CONNECTIONS).map(|_| connect(port)).collect(), request }
+    rounds(Server::at(port, stipend), request)
 }
 
 fn main() {
@@ -93,15 +72,15 @@ fn main() {
         ("4,000 routes in `costs`", costs, 4_000),
     ] {
         for (path, tail) in [("Short", "orders".to_owned()), ("2 KB", "orders/7".repeat(256))] {
-            let [mut many, mut ten] = [count, 10].map(|count| Server::start(config, count, &tail));
-            let times = Comparison::run(ROUNDS, || many.round(), || ten.round());
+            let [many, ten] = [count, 10].map(|count| with_routes(config, count, &tail));
+            let times = Comparison::run(ROUNDS, many, ten);
             let (ours, peer) = (times.ours(), times.peer());
             println!("| {name} | {path} | {ours:.0} µs | {peer:.0} µs | {times} |");
         }
     }
     let folder = tempfile::tempdir().unwrap();
-    let [mut many, mut ten] = [5_000, 10].map(|count| with_descriptors(count, folder.path()));
-    let times = Comparison::run(ROUNDS, || many.round(), || ten.round());
+    let [many, ten] = [5_000, 10].map(|count| with_descriptors(count, folder.path()));
+    let times = Comparison::run(ROUNDS, many, ten);
     let (ours, peer) = (times.ours(), times.peer());
     println!(
         "| 5,000 descriptors in `envoy.config` | Short | {ours:.0} µs | {peer:.0} µs | {times} |"

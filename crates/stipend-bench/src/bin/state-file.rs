@@ -1,6 +1,6 @@
 //! Decisions a second through `stipend serve` with a monthly quota: in the state file, and in memory.
 //!
-//! The `stipend` binary must be built beside this program. The state file is under `TMPDIR`.
+//! The state file is under `TMPDIR`.
 
 use std::io::Write;
 use std::time::{Duration, Instant};

@@ -34,6 +34,12 @@ pub enum Engine {
     MySql,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Disk {
+    Ignored,
+    Awaited,
+}
+
 /// A database of a test's own, which ends when this is dropped.
 #[derive(Debug)]
 pub struct Database {
@@ -51,26 +57,26 @@ impl Database {
 
     /// Starts a server that does not wait for the disk.
     pub fn start(engine: Engine) -> Self {
-        Self::start_with(engine, &["-c", "fsync=off"], None)
+        Self::start_with(engine, Disk::Ignored, None)
     }
 
     /// The same, with a certificate for clients that ask for TLS.
     pub fn start_with_tls(engine: Engine, files: &Certificates) -> Self {
-        Self::start_with(engine, &["-c", "fsync=off"], Some(files))
+        Self::start_with(engine, Disk::Ignored, Some(files))
     }
 
-    /// Starts PostgreSQL with its default settings, under which a commit waits for the disk.
-    pub fn durable_postgres() -> Self {
-        Self::start_with(Engine::Postgres, &[], None)
+    /// Starts a server whose commits wait for the disk, as they do by default.
+    pub fn durable(engine: Engine) -> Self {
+        Self::start_with(engine, Disk::Awaited, None)
     }
 
-    fn start_with(engine: Engine, postgres_flags: &[&str], tls: Option<&Certificates>) -> Self {
+    fn start_with(engine: Engine, disk: Disk, tls: Option<&Certificates>) -> Self {
         let home = tempfile::tempdir().expect("a folder for the database");
         let mut database = Self { engine, port: free_port(), server: None, home };
         let mut command = match engine {
             Engine::Sqlite => return database,
-            Engine::Postgres => database.set_up_postgres(postgres_flags),
-            Engine::MariaDb | Engine::MySql => database.set_up_mysql(),
+            Engine::Postgres => database.set_up_postgres(disk),
+            Engine::MariaDb | Engine::MySql => database.set_up_mysql(disk),
         };
         command.args(tls.map(|files| database.tls_flags(files)).unwrap_or_default());
         database.server = Some(Process::start(command));
@@ -187,7 +193,7 @@ impl Database {
         }
     }
 
-    fn set_up_postgres(&self, flags: &[&str]) -> Command {
+    fn set_up_postgres(&self, disk: Disk) -> Command {
         if self.owner() == 0 {
             chown(self.home.path(), Some(NOBODY), Some(NOBODY)).expect("a new owner");
         }
@@ -201,11 +207,11 @@ impl Database {
         finish(program("initdb").args(["--no-sync", "--encoding=UTF8"]).args(account));
         let mut server = program("postgres");
         server.args(["-h", "127.0.0.1", "-k", &self.socket(), "-p", &self.port.to_string()]);
-        server.args(flags);
+        server.args((disk == Disk::Ignored).then_some("--fsync=off"));
         server
     }
 
-    fn set_up_mysql(&self) -> Command {
+    fn set_up_mysql(&self, disk: Disk) -> Command {
         let account = format!(
             "CREATE DATABASE IF NOT EXISTS app CHARACTER SET utf8mb4;\n\
              CREATE USER IF NOT EXISTS app@'127.0.0.1' IDENTIFIED BY '{}';\n\
@@ -237,6 +243,9 @@ impl Database {
         self.copy_or_install(server, program(installer).arg(option));
         let mut server = program(server);
         server.args([flag("init-file", "account.sql"), flag("socket", "socket")]);
+        if disk == Disk::Awaited {
+            server.args(["--innodb-flush-log-at-trx-commit=1", "--loose-skip-debug-no-sync"]);
+        }
         server.args(["--bind-address=127.0.0.1", &format!("--port={}", self.port)]);
         server
     }

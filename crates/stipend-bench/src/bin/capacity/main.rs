@@ -1,7 +1,7 @@
 //! Takes the server to its limits under a memory cap, while another client keeps calling it.
 //!
-//! It fails if the server outgrows the cap or that client is not served. The `stipend` binary must
-//! be built beside this program. Linux only. Arguments choose among the [`PARTS`].
+//! It fails if the server outgrows the cap or that client is not served. Linux only.
+//! Arguments choose among the [`PARTS`].
 
 mod http;
 mod trial;

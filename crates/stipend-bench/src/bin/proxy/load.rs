@@ -6,6 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use stipend_bench::usage::processor_seconds;
+use stipend_testkit::Process;
 use stipend_testkit::http::{connect, read_response};
 use tempfile::NamedTempFile;
 
@@ -43,6 +44,18 @@ pub fn flood(server: &Server, keys: usize, first_key: usize) -> Throughput {
         refused: figure("Non-2xx").unwrap_or(0),
         processor_seconds: processor_seconds(server.process.id()) - before,
     }
+}
+
+/// The server's system calls for each request of a flood, as strace counts them.
+pub fn system_calls(server: &Server) -> f64 {
+    let mut strace = Command::new("strace");
+    strace.args(["-c", "-U", "calls", "-f", "-p", &server.process.id().to_string()]);
+    let mut strace = Process::start(strace);
+    strace.wait_for_log(0, "attached");
+    let requests = flood(server, 1, 0).requests;
+    strace.stop("INT");
+    let total = |line: &str| line.strip_suffix("total")?.trim().parse::<f64>().ok();
+    strace.log().lines().find_map(total).expect("a total from strace") / requests as f64
 }
 
 /// The 99th percentile of latency over one second at `rate`, in microseconds. It is counted from

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use stipend_testkit::{Process, free_port};
@@ -56,13 +57,12 @@ pub fn upstream() -> Server {
     start_nginx(LOAD_CORE, "server { listen 127.0.0.1:PORT; return 200 'Hello'; }")
 }
 
-pub fn stipend(Work { upstream, admits }: Work) -> Server {
+pub fn stipend(program: &Path, Work { upstream, admits }: Work) -> Server {
     let limit = if admits { "1/m burst 100000000" } else { "1/h" };
     let config = format!(
         "listen = '127.0.0.1:PORT'\nupstream = 'http://127.0.0.1:{upstream}'\n\
          rule = {{ by = 'header:X-Key', limit = '{limit}' }}"
     );
-    let program = std::env::current_exe().unwrap().with_file_name("stipend");
     start(SERVER_CORE, program, &["serve", "-c"], &config)
 }
 
