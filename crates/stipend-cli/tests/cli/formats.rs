@@ -220,7 +220,7 @@ fn credit_usage_blocks_and_events_of_set_2_open() {
     assert_eq!(check("7", "/credit").quota(), (10, 1));
     assert_eq!(check("7", "/month").quota(), (15, 5));
     assert_eq!(check("8", "/month").quota(), (50, 49));
-    assert_eq!(check("9", "/month").status, 403);
+    assert_eq!(check("9", "/month").json()["rule"], "stipend:block");
 
     // The event of 80% still waits, and that of 50% is not made again.
     stipend_testkit::wait_until("one event waits", || {

@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 use http::StatusCode;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::metered::{Correction, billing_period};
+use super::metered::{Correction, billing_period, seconds};
 use super::stated_cost::{RuleCosts, cost_for, takes_plain_cost};
 use super::{Outcome, Policy, Subject};
 use crate::limiter::{Decision, Limiter, Paid, check_cost};
@@ -148,7 +148,9 @@ impl UsageLine {
             return None;
         };
         let cost: u64 = cost.parse().ok().filter(|&cost| check_cost(cost).is_ok())?;
-        let [at, start, end] = [at, start, end].map(|time| time.parse::<u32>().ok().map(i64::from));
+        let times = 0..=seconds(Timestamp::MAX);
+        let [at, start, end] =
+            [at, start, end].map(|time| time.parse().ok().filter(|time| times.contains(time)));
         let refund = Correction {
             key: (!key.is_empty()).then(|| percent_decode_str(key).decode_utf8_lossy().into()),
             rule: rule.into(),
