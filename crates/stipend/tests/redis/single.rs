@@ -26,7 +26,7 @@ async fn valkey_conforms() {
 async fn a_batch_is_one_round_trip() {
     let server = Redis::start(&[]);
     let limiter = limiter(&server.url());
-    spend(&limiter, charge("first", "10/h")).await;
+    spend(&limiter, charge("first", "10/h fixed")).await;
     let before = server.calls("evalsha");
 
     let ids: Vec<_> = (0..100).map(|id| id.to_string()).collect();

@@ -1,15 +1,10 @@
--- Decides a batch of calls in order. This is a port of src/arithmetic, and a property test checks
--- that the two give the same results.
+-- Decides any batch of calls, in order. It follows `common.lua`.
 --
--- KEYS     The batch's keys, whose states are in the form of src/stores/encoding.rs.
 -- ARGV[1]  The calls, packed as CALL, then CHARGE and its list for each charge.
--- Returns  The time, and one line for each key with its state from before the batch. The client
---          computes the verdicts from those. If the boundaries do not cover the server's time,
---          nothing is written, and `false` replaces the lines.
---
--- Times are in microseconds. Numbers are doubles, so every exact value must stay below 2^53. They
--- are formatted with `%d`, which is twice as fast as `%.0f` but needs a 64-bit server.
--- In Lua 5.4, `%d` refuses a fraction, and a whole number must pass `floor` to be returned as one.
+-- Returns  Only the time, with nothing written, if the boundaries do not cover the server's time.
+-- luacheck: read globals MAX_NUMBER MAX_SPENT fmod format get keys lines match now
+-- luacheck: read globals read_bucket refilled set version_of
+-- luacheck: ignore 122
 
 -- Operation, number of charges, times to repeat the call.
 local CALL = '<BHH'
@@ -20,15 +15,9 @@ local CALL = '<BHH'
 local CHARGE = '<I4BdddddI4'
 local TAKE, PEEK, RENEW, RESET, SETTLE_ONCE, GRANT = 1, 2, 4, 5, 6, 7 -- 3 is a settlement.
 
-local MAX_NUMBER, MAX_COUNT, MAX_SPENT, MAX_GRANTED, MAX_PARTS = 2 ^ 53 - 1, 1e12, 4e12, 3e12, 64
-local LEASE, MAX_PERIOD_SKEW, DAY = 10e6, 300e6, 86400e6
+local MAX_GRANTED, MAX_PARTS, LEASE, MAX_PERIOD_SKEW, DAY = 3e12, 64, 10e6, 300e6, 86400e6
 
-local call, try, keys = redis.call, redis.pcall, KEYS
-local ceil, floor, fmod, max, min = math.ceil, math.floor, math.fmod, math.max, math.min
-local format, match, tonumber = string.format, string.match, tonumber
-
-local time = call('TIME')
-local now = time[1] * 1e6 + time[2]
+local ceil, max, min, tonumber = math.ceil, math.max, math.min, tonumber
 
 -- Every kind has these functions, and a state's `at` is when it was last written.
 --   read(text, charge)          the state; nil if the text is unreadable. '' is a full allowance.
@@ -69,27 +58,7 @@ local function retain(list, is_kept)
   return kept
 end
 
--- `whole + part / window` requests are spent.
 local function bucket()
-  -- The quotient and remainder of elapsed * rate / window. A quotient too large to be exact refills
-  -- any bucket completely, so its error does not matter.
-  local function earned(elapsed, rate, window)
-    local product = elapsed * rate
-    if product <= MAX_NUMBER then
-      local remainder = fmod(product, window)
-      return (product - remainder) / window, remainder
-    end
-    -- Long multiplication in base 128: a window is below 2^45, so each sum is below 2^53.
-    local rest = fmod(elapsed, window)
-    local quotient, remainder = 0, 0
-    for shift = 35, 0, -7 do
-      local sum = remainder * 128 + rest * fmod(floor(rate / 2 ^ shift), 128)
-      remainder = fmod(sum, window)
-      quotient = quotient * 128 + (sum - remainder) / window
-    end
-    return quotient + (elapsed - rest) / window * rate, remainder
-  end
-
   local function refill(state, charge, rate)
     if charge.whole + charge.part == 0 or state.at < now then state.at = now end
     state.whole, state.part, state.rate = charge.whole, charge.part, rate
@@ -97,40 +66,26 @@ local function bucket()
 
   -- Only the part of the estimate that the refill has not returned is refunded.
   local function refund(state, charge)
-    local elapsed = max(state.at - charge.id_or_time, 0)
-    local requests, remainder = earned(elapsed, max(state.rate, charge.count), charge.window)
-    local unreturned = charge.capacity - requests
-    if unreturned <= 0 then return end
-    local whole, part = state.whole + charge.amount, state.part
-    if unreturned <= -charge.amount then
-      whole, part = state.whole - unreturned, part + remainder
-    end
-    if part >= charge.window then whole, part = whole + 1, part - charge.window end
+    local elapsed, window = max(state.at - charge.id_or_time, 0), charge.window
+    local rate = max(state.rate, charge.count)
+    local unreturned, fraction = refilled(charge.capacity, 0, elapsed, rate, window)
+    if unreturned >= -charge.amount then unreturned, fraction = -charge.amount, 0 end
+    local whole, part = state.whole - unreturned, state.part - fraction
+    if part < 0 then whole, part = whole - 1, part + window end
     if whole < 0 then whole, part = 0, 0 end
     state.whole, state.part = whole, part
   end
 
   return {
     read = function(text, charge)
-      local whole, part, rate, at = 0, 0, 1, 0
-      if text ~= '' then
-        whole, part, rate, at = match(text, '^0*1 b (%d+) (%d+) (%d+) (%d+)$')
-        if not whole then return nil end
-        whole, part, rate, at = whole + 0, part + 0, rate + 0, at + 0
-      end
-      if whole <= MAX_SPENT and part < charge.window and rate >= 1 and rate <= MAX_COUNT
-          and at <= MAX_NUMBER then
-        return { whole = whole, part = part, rate = rate, at = at, window = charge.window }
-      end
+      local whole, part, rate, at = read_bucket(text, charge.window)
+      return whole and { whole = whole, part = part, rate = rate, at = at, window = charge.window }
     end,
     rewind = function(state) state.at = now end,
     spent = function(state, charge)
       local whole, part = state.whole, state.part
       if state.at < now then
-        local requests, remainder = earned(now - state.at, state.rate, charge.window)
-        whole, part = whole - requests, part - remainder
-        if part < 0 then whole, part = whole - 1, part + charge.window end
-        if whole < 0 then whole, part = 0, 0 end
+        whole, part = refilled(whole, part, now - state.at, state.rate, charge.window)
       end
       charge.whole, charge.part = whole, part
       return part > 0 and whole + 1 or whole
@@ -258,7 +213,9 @@ local function fixed(has_member_calendar)
       if text == '' then return { spent = 0, granted = 0, at = 0, ends = 0 } end
       local spent, at, ends = match(text, '^0*1 f (%d+) (%d+) (%d+)$')
       local granted = 0
-      if not spent then spent, at, ends, granted = match(text, '^0*2 f (%d+) (%d+) (%d+) (%d+)$') end
+      if not spent then
+        spent, at, ends, granted = match(text, '^0*2 f (%d+) (%d+) (%d+) (%d+)$')
+      end
       if spent and spent + 0 <= MAX_SPENT and granted + 0 <= MAX_GRANTED
           and max(at + 0, ends + 0) <= MAX_NUMBER then
         return { spent = spent + 0, granted = granted + 0, at = at + 0, ends = ends + 0 }
@@ -386,18 +343,13 @@ end
 
 -- Redis runs the whole script on every call, so only the kinds that a batch uses are built.
 local constructors, kinds = { bucket, strict, fixed, concurrent, fixed, total }, {}
-local lines, states, changed = {}, {}, {}
+local states, changed = {}, {}
 
--- An unreadable state is `false`. Only its version is returned, for the error message.
+-- An unreadable state is `false`.
 local function load(charge)
-  local text = try('GET', keys[charge.key]) or ''
-  if type(text) == 'table' then
-    if not match(text.err, 'WRONGTYPE') then error(text) end
-    text = '?'
-  end
+  local text = get(keys[charge.key])
   local state = charge.kind.read(text, charge) or false
-  states[charge.key] = state
-  lines[charge.key] = state and text or match(text .. ' ', '^(%d+) ') or '?'
+  states[charge.key], lines[charge.key + 2] = state, state and text or version_of(text)
 end
 
 -- Changes all the charges' states, or none. Returns whether it did.
@@ -413,7 +365,8 @@ local function decide(operation, charges, count)
       kind.rewind(state, charge)
       changed[charge.key] = kind
     end
-    local must_fit = operation == TAKE or index == 1 and (operation == SETTLE_ONCE or operation == GRANT)
+    local must_fit = operation == TAKE
+      or index == 1 and (operation == SETTLE_ONCE or operation == GRANT)
     if kind.spent(state, charge) + charge.amount > charge.capacity and must_fit then
       is_allowed = false
     end
@@ -461,18 +414,7 @@ while position <= #calls do
     if not decide(operation, charges, count) then break end
   end
 end
-if is_period_unknown then return { floor(now), false } end
+if is_period_unknown then return table.concat(lines, '\n', 1, 2) end
 
-for key, kind in pairs(changed) do
-  local text, lifetime = kind.write(states[key])
-  if not lifetime then
-    call('SET', keys[key], text)
-  elseif lifetime > 0 then
-    -- Add 2 ms, because both `floor` and Redis's own clock round down.
-    local milliseconds = (lifetime < MAX_NUMBER - now and lifetime or MAX_NUMBER - now) / 1000 + 2
-    call('SET', keys[key], text, 'PX', format('%d', floor(milliseconds)))
-  else
-    call('DEL', keys[key])
-  end
-end
-return { floor(now), table.concat(lines, '\n') }
+for key, kind in pairs(changed) do set(keys[key], kind.write(states[key])) end
+return table.concat(lines, '\n')

@@ -18,25 +18,38 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
+use super::encoding::parse_number;
 use super::records::Records;
 use super::{Batch, Capabilities, Placement, Store, StoreFuture};
-use crate::model::time::Timestamp;
+use crate::model::time::{SECOND, Timestamp};
 use crate::model::{Charge, Error, ErrorKind, InvalidValue, invalid};
 use cluster::slot_of;
 use connector::{Address, Connector};
-use script_input::{TimeRange, pack};
+use script_input::{TimeRange, pack_calls, pack_takes};
 use servers::{Invocation, Script, Servers};
 use single::Single;
 pub use url::is_redis_url;
 
-const DECIDE_SOURCE: &str = include_str!("decide.lua");
-static DECIDE: LazyLock<Script> = LazyLock::new(|| Script::new(DECIDE_SOURCE));
+static SCRIPTS: LazyLock<Scripts> = LazyLock::new(|| Scripts::after(""));
+
+/// Redis runs all of a script's definitions on every call, so the usual batch has a short one.
+struct Scripts {
+    take: Script,
+    decide: Script,
+}
+
+impl Scripts {
+    fn after(prefix: &str) -> Self {
+        let script = |own| Script::new(&[prefix, include_str!("common.lua"), own].concat());
+        Self { take: script(include_str!("take.lua")), decide: script(include_str!("decide.lua")) }
+    }
+}
 
 /// Keeps allowances in Redis or Valkey: one server, a Sentinel group or a Cluster.
 ///
-/// A batch is one script call and uses the server's clock. Every key has an expiry. On a Cluster or
-/// a sharded server, one subject's charges are atomic. Several subjects are charged in turn, and
-/// refunded if a later one refuses. A failover can lose recent charges, because replication is
+/// A batch is one script call and uses the server's clock. Every key but credit has an expiry. On a
+/// Cluster or a sharded server, one subject's charges are atomic. Several subjects are charged in turn,
+/// and refunded if a later one refuses. A failover can lose recent charges, because replication is
 /// asynchronous.
 ///
 /// ```no_run
@@ -126,25 +139,33 @@ impl RedisStore {
 
     /// The script updates the states. The verdicts come from deciding the batch again in Rust, with
     /// the states and the time that the script read.
-    async fn decide(&self, batch: &mut Batch, script: &Script) -> Result<(), Error> {
+    async fn decide(&self, batch: &mut Batch, scripts: &Scripts) -> Result<(), Error> {
         let local = Timestamp::from(batch.local_time()).micros();
         let estimate = local.wrapping_add(self.clock_offset.load(Relaxed));
         let mut range = TimeRange::Estimated(Timestamp::from_micros(estimate));
         loop {
-            let (prefix, keys, arguments) = (&*self.prefix, batch.keys(), &[pack(batch, range)]);
-            let (now, lines): (u64, Option<Vec<u8>>) =
+            let (script, packed) = match pack_takes(batch) {
+                Some(takes) => (&scripts.take, takes),
+                None => (&scripts.decide, pack_calls(batch, range)),
+            };
+            let (prefix, keys, arguments) = (&*self.prefix, batch.keys(), &[packed]);
+            let reply: Vec<u8> =
                 self.servers.run(&Invocation { script, prefix, keys, arguments }).await?;
-            self.clock_offset.store(now.wrapping_sub(local), Relaxed);
-            let now = Timestamp::from_micros(now);
-            match (lines, range) {
-                (Some(lines), _) => {
-                    let mut lines = lines.split(|&byte| byte == b'\n');
+            let mut lines = reply.split(|&byte| byte == b'\n').peekable();
+            let [Some(seconds), Some(micros)] = [(); 2].map(|()| parse_number(lines.next()?))
+            else {
+                return Err(Error::new(ErrorKind::Unavailable, "Redis did not give its time"));
+            };
+            let now = Timestamp::from_micros(seconds.saturating_mul(SECOND)).plus(micros);
+            self.clock_offset.store(now.micros().wrapping_sub(local), Relaxed);
+            match (lines.peek().is_some() || keys.is_empty(), range) {
+                (true, _) => {
                     let states = (0..keys.len()).map(|at| batch.decode(at, lines.next())).collect();
                     batch.decide_states(now, states);
                     return Ok(());
                 }
-                (None, TimeRange::Estimated(_)) => range = TimeRange::Wide(now),
-                (None, TimeRange::Wide(_)) => {
+                (false, TimeRange::Estimated(_)) => range = TimeRange::Wide(now),
+                (false, TimeRange::Wide(_)) => {
                     return Err(Error::new(ErrorKind::Unavailable, "the Redis clock is unstable"));
                 }
             }
@@ -158,7 +179,7 @@ impl Store for RedisStore {
             if batch.is_probe {
                 self.servers.check_writable(&self.prefix, &batch.keys()[0]).await?;
             }
-            self.decide(batch, &DECIDE).await
+            self.decide(batch, &SCRIPTS).await
         })
     }
 

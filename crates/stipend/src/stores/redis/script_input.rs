@@ -1,10 +1,10 @@
-//! Encodes a batch in the binary form that `decide.lua` reads.
+//! Encodes a batch in the binary form that `take.lua` or `decide.lua` reads.
 
 use std::ops::RangeInclusive;
 
 use crate::arithmetic::Operation;
 use crate::model::time::{MINUTE, SECOND, Timestamp};
-use crate::model::{Calendar, Charge, LimitKind, Terms};
+use crate::model::{Calendar, Charge, Limit, LimitKind, Terms};
 use crate::stores::batch::{Batch, Call};
 
 /// The times for which the script is sent the boundaries of calendar periods. The script has no
@@ -26,7 +26,29 @@ impl TimeRange {
     }
 }
 
-pub(super) fn pack(batch: &Batch, range: TimeRange) -> Vec<u8> {
+/// `None` unless every call takes a cost from one bucket, and the calls for each key are alike.
+/// Calls for different keys then do not depend on each other, so they need no order.
+pub(super) fn pack_takes(batch: &Batch) -> Option<Vec<u8>> {
+    let mut takes: Vec<Option<(Limit, u64, u32)>> = vec![None; batch.keys().len()];
+    for call in &batch.calls {
+        let (Operation::Take, [charge]) = (call.operation, &call.charges[..]) else { return None };
+        let Terms { limit, cost, .. } = charge.borrow().terms;
+        let first = takes[call.positions[0]].get_or_insert((limit, cost, 0));
+        if limit.kind != LimitKind::Bucket || cost == 0 || (first.0, first.1) != (limit, cost) {
+            return None;
+        }
+        first.2 += 1;
+    }
+    let mut packed = Vec::with_capacity(40 * takes.len());
+    for (limit, cost, calls) in takes.into_iter().flatten() {
+        for number in [limit.window, limit.count, limit.capacity, cost, calls.into()] {
+            packed.extend_from_slice(&(number as f64).to_le_bytes());
+        }
+    }
+    Some(packed)
+}
+
+pub(super) fn pack_calls(batch: &Batch, range: TimeRange) -> Vec<u8> {
     let mut packed = Vec::with_capacity(64 * batch.calls.len());
     let mut calls = batch.calls.iter().map(|call| pack_call(call, range)).peekable();
     while let Some((operation, count, charges)) = calls.next() {

@@ -56,6 +56,10 @@ impl Batcher {
             .ok_or_else(|| Error::new(ErrorKind::Setup, "a shared store needs a Tokio runtime"))
     }
 
+    fn is_empty(&self, queue: u64) -> bool {
+        self.queues.lock().by_id.get(&queue).is_none_or(|queue| queue.0.is_empty())
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.queues.lock().by_id.is_empty()
     }
@@ -230,6 +234,11 @@ impl Worker {
     async fn run(mut self) {
         while let Some(entries) = self.next_batch() {
             self.shared.send_batch(self.queue, entries).await;
+            // A caller that was just answered may call again at once. A new task for that call would
+            // make Tokio wake another thread, which takes longer than Redis does.
+            if self.shared.batcher.is_empty(self.queue) {
+                tokio::task::yield_now().await;
+            }
         }
     }
 

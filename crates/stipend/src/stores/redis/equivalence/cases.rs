@@ -50,6 +50,8 @@ pub(super) struct Step {
     elapsed: Option<Span>,
     /// How far the client's clock is from the server's.
     skew: i64,
+    /// Its calls are replaced by takes from one bucket each, which suit `take.lua`.
+    has_only_takes: bool,
     calls: Vec<(Operation, usize, [ChargeSetup; KEYS])>,
 }
 
@@ -134,8 +136,16 @@ pub(super) fn step() -> impl Strategy<Value = Step> {
     ];
     let call = (operation, prop_oneof![3 => Just(1), 1 => 2..8usize], [item(), item(), item()]);
     let skew = select(vec![0, 0, 0, 0, 0, 0, HOUR as i64, -400 * DAY as i64]);
-    (0..KEYS, prop::option::weighted(0.9, span()), skew, prop::collection::vec(call, 1..4))
-        .prop_map(|(key, elapsed, skew, calls)| Step { key, elapsed, skew, calls })
+    let (elapsed, calls) = (prop::option::weighted(0.9, span()), prop::collection::vec(call, 1..4));
+    (0..KEYS, elapsed, skew, prop::bool::weighted(0.3), calls).prop_map(
+        |(key, elapsed, skew, has_only_takes, calls)| Step {
+            key,
+            elapsed,
+            skew,
+            has_only_takes,
+            calls,
+        },
+    )
 }
 
 impl KeySetup {
@@ -227,6 +237,19 @@ impl<'a> Case<'a> {
             calls.extend((0..*times).map(|_| self.call(*operation, items)));
         }
         calls.retain(|call| !call.keys.is_empty());
+        if step.has_only_takes {
+            let (_, times, items) = &step.calls[0];
+            let takes = (0..KEYS).map(|key| {
+                let charge = self.charge(key, items[key].count);
+                charge.cost(items[key].cost.of(&charge.limit()))
+            });
+            let takes = takes.filter(|charge| charge.limit().kind == LimitKind::Bucket);
+            let takes = std::iter::repeat_n(takes, *times).flatten();
+            let takes = Vec::from_iter(takes.map(|charge| Call::new(Operation::Take, &[charge])));
+            if !takes.is_empty() {
+                calls = takes;
+            }
+        }
         let local = Timestamp::from_micros(self.now.micros().saturating_add_signed(step.skew));
         Batch::new(calls, ManualClock::new(local.into()).into())
     }

@@ -1,4 +1,4 @@
-//! Checks on a real server that `decide.lua` gives the same results as the Rust arithmetic.
+//! Checks on a real server that both scripts give the same results as the Rust arithmetic.
 
 mod cases;
 
@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use stipend_testkit::redis::{Lua54, Redis};
 
-use super::{DECIDE_SOURCE, RedisStore, Script};
+use super::{RedisStore, Scripts, pack_takes};
 use crate::model::Calendar;
 use crate::model::time::{DAY, MILLISECOND, SECOND, Timestamp};
 use crate::stores::Batch;
@@ -33,7 +33,7 @@ fn answers(batch: &Batch) -> String {
 fn script_equals_arithmetic(server: &Redis, url: &str, seed: u64) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let store = RedisStore::new(&format!("{url}?prefix=")).unwrap();
-    let script = Script::new(&format!("{HARNESS}{DECIDE_SOURCE}"));
+    let (scripts, short_batches) = (Scripts::after(HARNESS), std::cell::Cell::new(0));
     let connection = std::cell::RefCell::new(server.connection());
     let calendars = [
         Calendar::UTC,
@@ -47,7 +47,7 @@ fn script_equals_arithmetic(server: &Redis, url: &str, seed: u64) {
         rng_seed: RngSeed::Fixed(seed),
         failure_persistence: None,
         max_shrink_time: 20_000,
-        ..Config::with_cases(250)
+        ..Config::with_cases(300)
     };
     let outcome = TestRunner::new(config).run(&cases, |(setups, (second, unit), steps)| {
         let connection = &mut *connection.borrow_mut();
@@ -72,7 +72,8 @@ fn script_equals_arithmetic(server: &Redis, url: &str, seed: u64) {
             let time =
                 [("seconds", now.micros() / SECOND), ("microseconds", now.micros() % SECOND)];
             redis::cmd("HSET").arg("time").arg(&time).exec(connection)?;
-            runtime.block_on(store.decide(&mut in_lua, &script))?;
+            short_batches.update(|count| count + u32::from(pack_takes(&in_lua).is_some()));
+            runtime.block_on(store.decide(&mut in_lua, &scripts))?;
 
             let stored: Vec<_> = in_rust.keys().iter().map(|key| model.get(key).cloned()).collect();
             for write in in_rust.decide(now.into(), stored) {
@@ -99,6 +100,7 @@ fn script_equals_arithmetic(server: &Redis, url: &str, seed: u64) {
         Ok(())
     });
     outcome.unwrap_or_else(|failure| panic!("{failure:?}"));
+    assert!(short_batches.get() > 500, "only {short_batches:?} batches tried `take.lua`");
 }
 
 #[test]
