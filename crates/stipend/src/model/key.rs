@@ -1,7 +1,6 @@
 //! A key says whose allowance a charge is taken from. This file also has its form in a shared store.
 
-use std::fmt::Write;
-
+use compact_str::ToCompactString;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
@@ -79,7 +78,8 @@ impl<'a> Key<'a> {
             text.push_str(end);
         }
         let (kind, length) = limit.shape();
-        let _ = write!(text, "{kind}{length}");
+        text.push(kind);
+        text.push_str(&length.to_compact_string());
         text
     }
 }

@@ -10,7 +10,8 @@
 //!
 //! Times and windows are in microseconds. Every number is below 2^53, so that Lua reads it exactly.
 
-use std::fmt::Write;
+use compact_str::ToCompactString;
+use smallvec::SmallVec;
 
 use crate::arithmetic::{
     Bucket, Concurrent, Fixed, Lease, MAX_GRANTED, MAX_SPENT, State, Strict, SubWindow, Total,
@@ -45,9 +46,10 @@ pub(super) fn encode(state: &State, limit: &Limit) -> Option<String> {
             ("1 c", leases.iter().flat_map(|lease| [lease.id, lease.expires.micros()]).collect())
         }
     };
-    let mut text = form.to_owned();
+    let mut text = String::with_capacity(form.len() + 17 * numbers.len());
+    text.push_str(form);
     for number in numbers {
-        let _ = write!(text, " {number}");
+        text.extend([" ", &number.to_compact_string()]);
     }
     Some(text)
 }
@@ -60,7 +62,7 @@ pub(super) fn decode(bytes: &[u8], limit: &Limit, key: &str) -> Result<State, Er
     let mut words = bytes.split(|&byte| byte == b' ');
     let version = words.next().and_then(parse_number).unwrap_or(0);
     let form = (version, words.next().unwrap_or_default());
-    let numbers: Option<Vec<u64>> = words.map(parse_number).collect();
+    let numbers: Option<SmallVec<[u64; 4]>> = words.map(parse_number).collect();
     let problem = match numbers.and_then(|numbers| parse_state(form, &numbers, limit)) {
         Some(state) => return Ok(state),
         None if version > 1 => "was written by a newer version of Stipend",
@@ -69,9 +71,13 @@ pub(super) fn decode(bytes: &[u8], limit: &Limit, key: &str) -> Result<State, Er
     Err(Error::new(ErrorKind::Unreadable, format!("the state stored under `{key}` {problem}")))
 }
 
-fn parse_number(word: &[u8]) -> Option<u64> {
-    let digits = str::from_utf8(word).ok().filter(|_| word.iter().all(u8::is_ascii_digit))?;
-    digits.parse().ok().filter(|&number| number <= Timestamp::MAX.micros())
+/// Only digits, and below 2^53.
+pub(super) fn parse_number(word: &[u8]) -> Option<u64> {
+    word.first()?;
+    word.iter().try_fold(0, |number, byte| {
+        let digit = byte.is_ascii_digit().then(|| u64::from(byte - b'0'))?;
+        Some(number * 10 + digit).filter(|&number| number <= Timestamp::MAX.micros())
+    })
 }
 
 fn parse_state(form: (u64, &[u8]), numbers: &[u64], limit: &Limit) -> Option<State> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use stipend::store::UserTable;
 use stipend::{ErrorKind, Limiter, OnError};
-use stipend_testkit::{Database, PATIENCE};
+use stipend_testkit::{Database, Engine, PATIENCE};
 
 use crate::wire::Wire;
 use crate::{charge, create_users, eventually, limiter, store, take};
@@ -82,9 +82,14 @@ async fn a_lost_commit_leaves_no_lock_and_a_lost_reply_is_not_repeated(database:
     assert_eq!(take(&other, charge).await, 9);
     cut_off.connect().await.unwrap();
 
-    for (fault, left) in [(&wire.loses_commit, 8), (&wire.loses_reply, 6)] {
+    for (fault, left) in [(&wire.loses_commit, 7), (&wire.loses_reply, 4)] {
+        take(&cut_off, charge).await;
         fault.store(true, SeqCst);
-        assert_eq!(cut_off.take(charge).await.unwrap_err().kind(), ErrorKind::Unavailable);
+        match cut_off.take(charge).await {
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Unavailable),
+            // A conditional write that came too late did not apply, which its sender can tell.
+            Ok(_) => assert_eq!((database.engine, left), (Engine::Postgres, 4)),
+        }
         assert_eq!(take(&other, charge).await, left);
         eventually("the store is back", async || cut_off.outage().is_none()).await;
     }

@@ -1,5 +1,6 @@
 //! The SQL store, on real databases.
 
+mod conditional;
 mod connections;
 mod faults;
 mod locks;

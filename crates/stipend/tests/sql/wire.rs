@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 #[derive(Default)]
 pub struct Wire {
-    /// What was sent by connections that have asked for the clock, as only a batch does.
+    /// What was sent by connections that have decided a batch.
     pub round_trips: AtomicUsize,
     /// The next commit is lost, and its connection stays open to the server, as if the network
     /// had gone.
@@ -58,9 +58,9 @@ impl Wire {
                 return Ok(());
             }
             let text = String::from_utf8_lossy(request);
-            sends_batches |= text.contains("'clock'");
+            sends_batches |= text.contains("'clock'") || text.contains("EXECUTE stipend_write");
             self.round_trips.fetch_add(sends_batches.into(), SeqCst);
-            let commits = sends_batches && text.contains("COMMIT;");
+            let commits = sends_batches && text.contains("COMMIT;") && !text.contains("PREPARE");
             if commits && self.loses_commit.swap(false, SeqCst) {
                 return std::future::pending().await;
             }

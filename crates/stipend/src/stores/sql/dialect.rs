@@ -41,6 +41,10 @@ pub(super) fn read_statements(own: &'static str) -> HashMap<&'static str, String
 }
 
 impl Dialect {
+    pub(super) fn has(&self, statement: &str) -> bool {
+        self.statements.contains_key(statement)
+    }
+
     /// Builds the named statement. Each placeholder names one of `values` or another statement.
     pub(super) fn sql(&self, name: &str, values: &Values<'_>) -> String {
         let mut script = String::new();

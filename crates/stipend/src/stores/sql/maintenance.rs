@@ -42,10 +42,11 @@ async fn keep_alive(driver: Weak<Driver>) {
         let Some(driver) = driver.upgrade() else { return };
         for slot in [&driver.main_slot, &driver.waiting_slot, &driver.background_slot] {
             let Ok(mut idle) = slot.0.try_lock() else { continue };
-            let Some(mut connection) = idle.take() else { continue };
-            let ping = tokio::time::timeout(KEEP_ALIVE_TIMEOUT, connection.run("SELECT 1".into()));
+            let Some(mut open) = idle.take() else { continue };
+            let ping =
+                tokio::time::timeout(KEEP_ALIVE_TIMEOUT, open.connection.run("SELECT 1".into()));
             if let Ok(Ok(_)) = ping.await {
-                *idle = Some(connection);
+                *idle = Some(open);
             }
         }
     }

@@ -1,10 +1,12 @@
 //! The SQL store. One driver supports SQLite, PostgreSQL and MySQL.
 
+mod conditional;
 mod databases;
 mod dialect;
 mod error;
 mod file_lock;
 mod id_type;
+mod last_seen;
 mod maintenance;
 mod prune;
 mod records;
@@ -28,6 +30,7 @@ pub use user_table::UserTable;
 use super::records::Records;
 use super::{Batch, Capabilities, Placement, Store, StoreFuture};
 use crate::model::{Charge, InvalidValue};
+use conditional::ConditionalWriter;
 use databases::Database;
 use file_lock::FileLock;
 use maintenance::Maintenance;
@@ -62,8 +65,8 @@ const WAITING_QUEUE: u64 = 1;
 /// |---|---|
 /// | Tables | `stipend_allowances`, `stipend_records` and `stipend_schema`, which it creates and prunes |
 /// | Atomicity | One transaction for each batch of calls |
-/// | Clock | The server's, read after locking; for SQLite, the limiter's |
-/// | Round trips | Two for each batch |
+/// | Clock | The server's; for SQLite, the limiter's |
+/// | Round trips | Two for each batch. On PostgreSQL, one if no other process has changed its rows. |
 /// | A locked row | Only the calls that need it wait, for up to three seconds; then they fail as [`Busy`](crate::ErrorKind::Busy) |
 ///
 /// With a [`UserTable`], one rule's bucket is stored in the application's own table.
@@ -79,6 +82,7 @@ struct Driver {
     waiting_slot: ConnectionSlot,
     /// For records and pruning, which must never delay a decision.
     background_slot: ConnectionSlot,
+    conditional: ConditionalWriter,
     blocked: BlockedUsers,
     file_lock: FileLock,
     pruning: Pruning,
@@ -113,6 +117,7 @@ impl SqlStore {
             main_slot,
             waiting_slot,
             background_slot,
+            conditional: ConditionalWriter::default(),
             blocked,
             file_lock,
             pruning,

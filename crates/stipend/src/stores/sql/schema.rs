@@ -9,7 +9,7 @@ use super::session::Session;
 use super::user_table::CheckedTable;
 use crate::model::Error;
 
-const VERSION: u64 = 1;
+pub(super) const VERSION: u64 = 1;
 
 /// The result of checking the tables.
 pub(super) struct Schema {

@@ -15,7 +15,12 @@ use super::error::{Cause, Failure};
 
 /// Holds one connection, which is opened on demand and used by one session at a time.
 #[derive(Default)]
-pub(super) struct ConnectionSlot(pub(super) Mutex<Option<Box<dyn Connection>>>);
+pub(super) struct ConnectionSlot(pub(super) Mutex<Option<Open>>);
+
+pub(super) struct Open {
+    pub(super) connection: Box<dyn Connection>,
+    is_prepared: bool,
+}
 
 /// The time-outs that the database applies to a transaction.
 #[derive(Clone, Copy, Debug)]
@@ -51,8 +56,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(1);
 /// Exclusive use of one connection slot.
 pub(super) struct Session<'a> {
     driver: &'a Driver,
-    idle: MutexGuard<'a, Option<Box<dyn Connection>>>,
-    in_transaction: Option<Box<dyn Connection>>,
+    idle: MutexGuard<'a, Option<Open>>,
+    in_transaction: Option<Open>,
     /// When the database may end the open transaction for being idle.
     expires: Instant,
     pub(super) started: Instant,
@@ -78,13 +83,13 @@ impl Driver {
         Ok(())
     }
 
-    async fn open(&self) -> Result<Box<dyn Connection>, Failure> {
+    async fn open(&self) -> Result<Open, Failure> {
         let dialect = self.dialect();
         let opening = async {
             // A user table needs an existing database. Creating a file would hide a wrong path.
             let mut connection = self.database.open(self.user_table.is_none()).await?;
             connection.run(dialect.sql("open", &[])).await?;
-            Ok(connection)
+            Ok(Open { connection, is_prepared: false })
         };
         opening.await.map_err(|error| Failure::from_sqlx(error, dialect))
     }
@@ -149,6 +154,25 @@ impl Session<'_> {
         self.execute(&(begin + statements + &dialect.sql("commit", &[]))).await
     }
 
+    /// Runs a whole transaction, which is never retried. It needs the statement that `preparation`
+    /// makes, once on each connection. It also returns when the transaction was sent.
+    pub(super) async fn run_prepared(
+        &mut self,
+        preparation: impl FnOnce() -> String,
+        script: String,
+    ) -> Result<(Instant, Vec<Row>), Failure> {
+        let open = match self.idle.take_if(|open| open.is_prepared) {
+            Some(open) => open,
+            None => {
+                self.start(preparation()).await?;
+                Open { is_prepared: true, ..self.in_transaction.take().expect("it has just run") }
+            }
+        };
+        let sent = (Instant::now(), self.run(open, script).await?);
+        *self.idle = self.in_transaction.take();
+        Ok(sent)
+    }
+
     async fn start(&mut self, script: String) -> Result<Vec<Row>, Failure> {
         // The server may have closed an idle connection. That is not an outage, so reconnect.
         if let Some(reused) = self.idle.take() {
@@ -178,21 +202,19 @@ impl Session<'_> {
     }
 
     /// After an error, no transaction is open.
-    async fn run(
-        &mut self,
-        mut connection: Box<dyn Connection>,
-        script: String,
-    ) -> Result<Vec<Row>, Failure> {
+    async fn run(&mut self, mut open: Open, script: String) -> Result<Vec<Row>, Failure> {
         let dialect = self.dialect();
-        let failure = match connection.run(script).await {
+        let failure = match open.connection.run(script).await {
             Ok(rows) => {
-                self.in_transaction = Some(connection);
+                self.in_transaction = Some(open);
                 return Ok(rows);
             }
             Err(error) => Failure::from_sqlx(error, dialect),
         };
-        if failure.cause != Cause::Outage && connection.reset(dialect.sql("rollback", &[])).await {
-            *self.idle = Some(connection);
+        if failure.cause != Cause::Outage
+            && open.connection.reset(dialect.sql("rollback", &[])).await
+        {
+            *self.idle = Some(open);
         }
         Err(failure)
     }

@@ -1,4 +1,5 @@
-//! Decides one batch in two round trips: lock and read, then write and commit.
+//! Decides one batch in two round trips: lock and read, then write and commit. Where it can, it
+//! first tries `conditional`, which takes one.
 //!
 //! A missing row cannot be locked, so a new key is added with a plain `INSERT`. If another process
 //! added it first, the insert fails and the batch is decided again.
@@ -22,7 +23,7 @@ use super::{Driver, MAIN_QUEUE, WAITING_QUEUE};
 use crate::arithmetic::State;
 use crate::model::time::Timestamp;
 use crate::model::{Error, ErrorKind, KeyKind};
-use crate::stores::batch::{Batch, Call};
+use crate::stores::batch::{Batch, Call, Change};
 
 /// Long enough for another process to finish a batch, and too short for a client to notice.
 const MAIN_QUEUE_WAIT: Duration = Duration::from_millis(20);
@@ -103,6 +104,15 @@ impl Driver {
         };
         let tables = if users.is_empty() { 1 } else { 2 };
 
+        // A probe must test a write, and the application changes its own rows unseen.
+        if batch.queue == MAIN_QUEUE && !batch.is_probe && users.is_empty() {
+            let timeouts =
+                Timeouts { lock: wait_until - started, statement: timeout, client: timeout };
+            if let Some(now) = self.conditional.decide(session, batch, timeouts).await? {
+                return Ok(now);
+            }
+        }
+
         let mut strategy = Strategy::Wait;
         loop {
             let (lock, statement) = match strategy {
@@ -115,7 +125,8 @@ impl Driver {
             let timeouts = Timeouts { lock, statement, client: timeout };
             let attempt = Attempt { dialect, strategy, timeouts };
             let failure = match attempt.run(session, batch, &mut users).await {
-                Ok(now) => {
+                Ok((now, written)) => {
+                    self.conditional.observe(dialect, written, now);
                     if strategy != Strategy::Wait {
                         self.blocked.remember(users.blocked_ids());
                     }
@@ -166,7 +177,7 @@ impl Attempt {
         session: &mut Session<'_>,
         batch: &mut Batch,
         users: &mut UserRows<'_>,
-    ) -> Result<Timestamp, Failure> {
+    ) -> Result<(Timestamp, Vec<Change>), Failure> {
         let rows = session.begin(self.timeouts, &self.reads(batch, users)).await?;
         let clock = rows.last().filter(|row| row.text(0) == "clock");
         check_version(clock.map_or("", |row| row.text(2)))?;
@@ -191,8 +202,11 @@ impl Attempt {
         users.add_debts(batch, &mut changes);
         let (key_changes, user_changes) =
             changes.split_at(changes.partition_point(|(at, _)| *at < stored.len()));
-        let mut writes = users.writes(self.dialect, user_changes)
-            + &self.writes(batch, &stored, key_changes, now);
+        let written =
+            Vec::from_iter(key_changes.iter().map(|(at, state)| batch.write(*at, state, now)));
+        let statuses = key_changes.iter().map(|(at, _)| stored[*at]);
+        let mut writes =
+            users.writes(self.dialect, user_changes) + &self.writes(statuses.zip(&written), now);
         if batch.is_probe {
             writes += &self.timeouts.sql(self.dialect, "check_write", &[]);
         }
@@ -201,7 +215,7 @@ impl Attempt {
         } else {
             session.commit(writes).await?;
         }
-        Ok(now)
+        Ok((now, written))
     }
 
     /// Locks user rows first, to hold no lock on Stipend's rows while waiting for the application.
@@ -222,18 +236,15 @@ impl Attempt {
         reads
     }
 
-    fn writes(
+    fn writes<'a>(
         &self,
-        batch: &Batch,
-        stored: &[RowStatus<&str>],
-        changes: &[(usize, State)],
+        changes: impl Iterator<Item = (RowStatus<&'a str>, &'a Change)>,
         now: Timestamp,
     ) -> String {
         let (mut changed, mut added) = (String::new(), String::new());
-        for (position, state) in changes {
-            let write = batch.write(*position, state, now);
+        for (status, write) in changes {
             // A full allowance keeps its row until pruning, so that the next use has one to lock.
-            let rows = match (stored[*position], &write.state) {
+            let rows = match (status, &write.state) {
                 (RowStatus::Locked(_), _) => next_item(&mut changed),
                 (_, Some(_)) => next_item(&mut added),
                 (_, None) => continue,

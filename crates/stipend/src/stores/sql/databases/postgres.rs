@@ -57,11 +57,9 @@ impl Connection for PgConnection {
 /// An `E` string does not depend on the `standard_conforming_strings` setting.
 fn push_text(script: &mut String, text: &str) {
     script.push_str("E'");
-    for character in text.chars() {
-        if matches!(character, '\'' | '\\') {
-            script.push(character);
-        }
-        script.push(character);
+    match text.bytes().any(|byte| matches!(byte, b'\'' | b'\\')) {
+        true => script.push_str(&text.replace('\\', r"\\").replace('\'', "''")),
+        false => script.push_str(text),
     }
     script.push('\'');
 }
@@ -75,8 +73,8 @@ fn cause(error: &dyn DatabaseError) -> Cause {
         (_, "42P01") => Cause::MissingTable,
         // Data, constraints and PL/pgSQL.
         ("22" | "23" | "P0", _) => Cause::Rejected,
-        // The credentials, the database, the schema, a name or a privilege is wrong.
-        ("28" | "3D" | "3F" | "42", _) => Cause::Setup,
+        // A prepared statement, the credentials, the database, a name or a privilege is wrong.
+        ("26" | "28" | "3D" | "3F" | "42", _) => Cause::Setup,
         _ => Cause::Outage,
     }
 }
