@@ -8,7 +8,7 @@ pub use crate::http::{
     headers::whole_seconds,
     log_sampler::{DEFAULT_LINES_PER_MINUTE, LogSampler, SAMPLER as LOG_SAMPLER},
     request_ids::{REQUEST_ID, TRACE_PARENT, TraceParent},
-    writer::ResponseWriter,
+    writer::{ResponseWriter, UNAVAILABLE},
 };
 pub use crate::limiter::{LimiterParts, Timer};
 pub use crate::model::parse_duration;

@@ -22,12 +22,20 @@ impl ConfigFile {
 }
 
 impl ConfigSource {
-    /// The pages that a configuration's `text` names, even if they are missing.
-    pub fn page_files(&self, text: &str) -> Vec<PathBuf> {
-        // Most files have no page, and a large one takes long to parse.
-        let parsed = text.contains("body").then(|| Document::parse("", text));
-        let Some(Ok(mut document)) = parsed else { return Vec::new() };
+    /// The files and folders that a configuration's `text` names as pages or as `envoy.config`, even if
+    /// they are missing.
+    pub fn named_files(&self, text: &str) -> Vec<PathBuf> {
+        // Most files have neither, and a large one takes long to parse.
+        let names_any = text.contains("body") || text.contains("envoy");
+        let Some(Ok(mut document)) = names_any.then(|| Document::parse("", text)) else {
+            return Vec::new();
+        };
+        // Loading reports these errors.
         let _ = document.expand_variables();
+        [self.page_files(&document), self.envoy_files(&document)].concat()
+    }
+
+    fn page_files(&self, document: &Document) -> Vec<PathBuf> {
         let rules = match document.get("rule") {
             Some(Value::Array(rules)) => rules,
             one => Vec::from_iter(one),

@@ -62,11 +62,12 @@ impl Gate {
     #[inline]
     pub fn block_of_keys(
         &self,
+        caller: &Caller,
         request: &Request<'_>,
         charges: Option<&Charges>,
     ) -> Option<Charges> {
         let entry = self.blocks_for(*request)?.find(|table, found| {
-            found.extend(table.of_request(request));
+            found.extend(table.of_request(&caller.add_to(*request)));
             let matches = charges.into_iter().flat_map(Charges::matches);
             let groups = matches.filter(|one| one.key().kind() == KeyKind::Group);
             found

@@ -77,7 +77,7 @@ impl Gate {
     /// Decides a request: finds its user, finds the rules that apply, and charges them.
     pub async fn take(
         &self,
-        request: Request<'_>,
+        request: &Request<'_>,
         stated: &StatedUser,
         on_admission: impl FnOnce(&Caller, &Outcome),
     ) -> Result<Outcome, Error> {
@@ -92,23 +92,25 @@ impl Gate {
     /// Finds a request's user, and the block or else the rules that apply to it.
     pub async fn prepare(
         &self,
-        request: Request<'_>,
+        request: &Request<'_>,
         stated: &StatedUser,
     ) -> Result<(Caller, Charges), Error> {
         self.wait_for_overrides().await;
         // First, so that a blocked sender cannot cause lookups.
-        if let Some(block) = self.block_of_sender(&request, stated) {
-            return Ok((self.blocked_caller(&request, stated), block));
+        if let Some(block) = self.block_of_sender(request, stated) {
+            return Ok((self.blocked_caller(request, stated), block));
         }
-        let caller = self.users.identify(&request, stated).await?;
+        let caller = self.users.identify(request, stated).await?;
         match &caller {
             Caller::User(user) => self.unknown_plans.check(user),
             Caller::Rejected(rejection) => self.users.rejections.count(rejection),
             _ => {}
         }
-        let charges = self.assess(&caller, request);
-        let block = self.block_of_keys(&caller.add_to(request), charges.as_ref().ok());
-        Ok((caller, block.map_or(charges, Ok)?))
+        let charges = self.assess(&caller, *request);
+        match self.block_of_keys(&caller, request, charges.as_ref().ok()) {
+            Some(block) => Ok((caller, block)),
+            None => Ok((caller, charges?)),
+        }
     }
 
     /// Whether the request's body must be read first. The user is looked up only if that depends on
@@ -159,14 +161,14 @@ impl Gate {
         &self,
         charges: Charges,
         caller: &Caller,
-        request: Request<'_>,
+        request: &Request<'_>,
     ) -> Result<Outcome, Error> {
         let outcome = charges.take(&self.limiter).await?;
         if let Some(meter) = &self.meter {
             start_metering(&outcome, meter, &self.limiter_parts.clock);
         }
         if let Some(support) = &self.support {
-            support.history.record(&outcome, &self.config.policy, &caller.add_to(request));
+            support.history.record(&outcome, &self.config.policy, &caller.add_to(*request));
         }
         Ok(outcome)
     }

@@ -59,11 +59,11 @@ pub async fn answer(gate: &Gate, request: Request<'_>) -> Response<Bytes> {
 /// It leaves out shadow rules, which do not affect the caller, and global limits.
 async fn usage(gate: &Gate, request: Request<'_>) -> Result<Usage, Error> {
     if let Some(block) = gate.block_of_sender(&request, StatedUser::NONE) {
-        return gate.charge(block, &Caller::Guest, request).await.map(Usage::Blocked);
+        return gate.charge(block, &Caller::Guest, &request).await.map(Usage::Blocked);
     }
     let caller = gate.users.identify(&request, StatedUser::NONE).await?.or_error()?;
-    if let Some(block) = gate.block_of_keys(&caller.add_to(request), None) {
-        return gate.charge(block, &caller, request).await.map(Usage::Blocked);
+    if let Some(block) = gate.block_of_keys(&caller, &request, None) {
+        return gate.charge(block, &caller, &request).await.map(Usage::Blocked);
     }
     if !may_read(gate, &caller, &request)? {
         return Ok(Usage::ReadTooOften);

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf, Ready};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::either::Either;
@@ -18,6 +19,8 @@ use crate::failure::Failure;
 /// For listeners, stores, files and name lookups. It also covers the few extra sockets that
 /// threads can open when they check the limit at the same time.
 const RESERVED: usize = 128;
+
+const MAX_JOINED: usize = 2_048;
 
 pub struct Descriptors {
     usable: usize,
@@ -130,6 +133,12 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        // `send` is faster than `writev`, by more than it takes to copy a short response.
+        if parts.iter().map(|part| part.len()).sum::<usize>() <= MAX_JOINED {
+            let mut joined = SmallVec::<[u8; MAX_JOINED]>::new();
+            parts.iter().for_each(|part| joined.extend_from_slice(part));
+            return self.poll_write(context, &joined);
+        }
         Pin::new(&mut *self.stream.lock()).poll_write_vectored(context, parts)
     }
 

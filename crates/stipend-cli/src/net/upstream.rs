@@ -10,7 +10,8 @@ use crate::config::UpstreamUrl;
 
 #[derive(Clone)]
 pub struct Upstream {
-    url: UpstreamUrl,
+    /// Shared, so that comparing two is usually comparing two pointers.
+    url: Arc<UpstreamUrl>,
     /// Set if the URL uses TLS.
     pub verifier: Option<Arc<ClientConfig>>,
 }
@@ -20,7 +21,7 @@ impl Upstream {
     pub fn load(url: &UpstreamUrl, ca: Option<&Path>) -> Result<Self, String> {
         let protocol: &[u8] = if url.is_http2 { b"h2" } else { b"http/1.1" };
         let verifier = url.is_tls.then(|| super::tls::client(ca, protocol)).transpose()?;
-        Ok(Self { url: url.clone(), verifier })
+        Ok(Self { url: url.clone().into(), verifier })
     }
 }
 

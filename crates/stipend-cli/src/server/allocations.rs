@@ -73,5 +73,6 @@ fn a_request_that_passes_allocates_little() {
 #[test]
 fn a_refusal_allocates_little() {
     let count = allocations_per_request("1/day");
-    assert!((1..=13).contains(&count), "{count}");
+    // One is the box that saves hyper from moving the request's future.
+    assert!((1..=14).contains(&count), "{count}");
 }

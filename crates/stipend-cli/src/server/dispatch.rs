@@ -15,9 +15,9 @@ use crate::net::manager::ConnectionManager;
 pub(super) fn serve(listener: Listener, engine: Arc<Engine>, manager: &Arc<ConnectionManager>) {
     let proxy = Arc::new(Proxy::new(manager.clone(), engine.metrics.clone()));
     listener.serve(manager, move |request: http::Request<Incoming>, peer: IpAddr| {
-        // hyper copies this future for every request, so the request is passed by reference.
         let (gate, proxy, mut request) = (engine.gate(), proxy.clone(), request.map(Upload::new));
-        async move {
+        // hyper moves this future several times, and it has several kilobytes.
+        Box::pin(async move {
             if gate.config.usage_path.as_ref().is_some_and(|path| path.0 == request.uri().path()) {
                 let details = Request::from_http(&request).with_peer(peer);
                 Box::pin(usage::answer(&gate, details)).await.map(Into::into)
@@ -26,6 +26,6 @@ pub(super) fn serve(listener: Listener, engine: Arc<Engine>, manager: &Arc<Conne
             } else {
                 proxy.answer(&gate, &mut request, peer).await
             }
-        }
+        })
     });
 }

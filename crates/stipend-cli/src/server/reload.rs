@@ -50,8 +50,7 @@ type NamedFiles = Vec<(PathBuf, FileVersion)>;
 pub(super) fn named_files(source: &ConfigSource, text: &str) -> NamedFiles {
     secret_files(text)
         .into_iter()
-        .chain(source.page_files(text))
-        .chain(source.envoy_files(text))
+        .chain(source.named_files(text))
         .map(|path| (path.clone(), file_version(&path)))
         .collect()
 }

@@ -25,7 +25,6 @@ pub struct Allowance {
 
 /// When the cost fits into the allowance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u64)]
 pub(crate) enum Fit {
     Now,
     Later,
@@ -53,7 +52,7 @@ impl Allowance {
     /// Makes this a refusal with nothing left, which lasts for `wait`.
     #[cfg(feature = "http")]
     pub(crate) fn refuse_for(&mut self, wait: crate::model::time::Micros) {
-        let (wait, until_full) = (wait.max(1), self.level.until_full().max(wait));
+        let (wait, until_full) = (wait.max(1), self.level.until_full(&self.limit).max(wait));
         self.level = Level::Counted { remaining: 0, until_fit: wait, until_more: wait, until_full };
         self.fit = Fit::Later;
     }
@@ -87,7 +86,7 @@ impl Allowance {
     /// The time until the allowance is full, rounded up to a microsecond. It is zero for a total
     /// limit, which never refills.
     pub fn reset_after(&self) -> Duration {
-        Duration::from_micros(self.level.until_full())
+        Duration::from_micros(self.level.until_full(&self.limit))
     }
 
     /// The time until [`remaining`](Self::remaining) next grows. Zero if the allowance is full.
@@ -118,7 +117,7 @@ impl Allowance {
     pub(crate) fn period_mark(&self) -> Timestamp {
         match self.level {
             Level::Total { granted_at, .. } => granted_at,
-            level => self.at.plus(level.until_full()),
+            level => self.at.plus(level.until_full(&self.limit)),
         }
     }
 

@@ -58,7 +58,6 @@ impl LimitState for Bucket {
     fn level(&self, charge: &Charge<'_>, now: Timestamp) -> Level {
         Level::Refilling {
             spent: Units(self.spent_at(now)),
-            rate: charge.terms.limit.count,
             cost: charge.terms.cost,
             paused: self.at.since(now),
         }

@@ -12,7 +12,6 @@ pub(crate) enum Level {
     /// A bucket, in its own units. Division is slow, so it is done only when a figure is read.
     Refilling {
         spent: Units,
-        rate: u64,
         cost: u64,
         /// How long the clock must run before the refill resumes.
         paused: Micros,
@@ -87,7 +86,7 @@ impl Level {
     pub(crate) fn until_fit(&self, limit: &Limit) -> Micros {
         match *self {
             Self::Refilling { cost, .. } => {
-                self.until_spent(scaled(limit.capacity.saturating_sub(cost), limit))
+                self.until_spent(scaled(limit.capacity.saturating_sub(cost), limit), limit)
             }
             Self::Counted { until_fit, .. } => until_fit,
             Self::Total { .. } => 0,
@@ -98,25 +97,25 @@ impl Level {
         match *self {
             Self::Refilling { .. } => {
                 let spent = limit.capacity - self.remaining(limit);
-                self.until_spent(scaled(spent.saturating_sub(1), limit))
+                self.until_spent(scaled(spent.saturating_sub(1), limit), limit)
             }
             Self::Counted { until_more, .. } => until_more,
             Self::Total { .. } => 0,
         }
     }
 
-    pub(crate) fn until_full(&self) -> Micros {
+    pub(crate) fn until_full(&self, limit: &Limit) -> Micros {
         match *self {
-            Self::Refilling { .. } => self.until_spent(0),
+            Self::Refilling { .. } => self.until_spent(0, limit),
             Self::Counted { until_full, .. } => until_full,
             Self::Total { .. } => 0,
         }
     }
 
-    fn until_spent(&self, target: u128) -> Micros {
+    fn until_spent(&self, target: u128, limit: &Limit) -> Micros {
         match *self {
-            Self::Refilling { spent, rate, paused, .. } if { spent.0 } > target => {
-                divide_up(spent.0 - target, rate).saturating_add(paused)
+            Self::Refilling { spent, paused, .. } if { spent.0 } > target => {
+                divide_up(spent.0 - target, limit.count).saturating_add(paused)
             }
             _ => 0,
         }

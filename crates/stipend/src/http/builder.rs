@@ -28,6 +28,7 @@ pub struct RateLimitBuilder {
     limiter: Option<Limiter>,
     responder: Responder,
     grpc: bool,
+    shares_outcome: bool,
     user: Option<UserType>,
     custom_refusal: Option<CustomRefusal>,
 }
@@ -41,6 +42,7 @@ impl RateLimitBuilder {
             limiter: None,
             responder: Responder::default(),
             grpc: false,
+            shares_outcome: true,
             user: None,
             custom_refusal: None,
         }
@@ -146,6 +148,14 @@ impl RateLimitBuilder {
         self
     }
 
+    /// Does not put the [`Outcome`] into the request, which saves a little time. Handlers then cannot
+    /// read it. Nor can a `RateLimit` inside this one, so do not use it on an outer one: this one would
+    /// keep its charge when that one refuses, and replace its headers.
+    pub fn without_outcome(mut self) -> Self {
+        self.shares_outcome = false;
+        self
+    }
+
     /// Builds the middleware.
     ///
     /// # Errors
@@ -186,6 +196,7 @@ impl RateLimitBuilder {
             limiter: self.limiter.unwrap_or_default(),
             responder: self.responder.with_headers(headers),
             grpc: self.grpc,
+            shares_outcome: self.shares_outcome,
             user: self.user,
             custom_refusal: self.custom_refusal,
         });

@@ -53,6 +53,7 @@ pub(super) struct Settings {
     pub(super) limiter: Limiter,
     pub(super) responder: Responder,
     pub(super) grpc: bool,
+    pub(super) shares_outcome: bool,
     pub(super) user: Option<UserType>,
     pub(super) custom_refusal: Option<CustomRefusal>,
 }

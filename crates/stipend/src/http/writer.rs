@@ -19,7 +19,8 @@ use crate::policy::internal::{BlockRule, UnreadableBody};
 use crate::policy::page::PageValues;
 use crate::policy::{LimitSource, Outcome, Request};
 
-pub(super) const UNAVAILABLE: &str = "The rate limit cannot be checked at the moment.";
+/// The message for a request that could not be decided.
+pub const UNAVAILABLE: &str = "The rate limit cannot be checked at the moment.";
 
 /// OpenAI's and Anthropic's clients obey this. Without it, Anthropic's sleeps for any `Retry-After`.
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");

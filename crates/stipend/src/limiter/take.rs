@@ -179,6 +179,7 @@ impl Limiter {
     }
 
     /// The fast path in memory, which most decisions use.
+    #[inline(always)]
     pub(super) fn take_one_bucket(&self, charge: &Charge<'_>) -> Decision {
         Decision::new(self.0.memory.take_from_bucket(charge))
     }

@@ -10,7 +10,6 @@ pub(crate) mod time;
 
 pub use charge::Charge;
 pub(crate) use charge::OwnedCharge;
-#[cfg(feature = "redis")]
 pub(crate) use charge::Terms;
 pub(crate) use error::invalid;
 pub use error::{BoxError, Error, ErrorKind, InvalidValue};

@@ -199,10 +199,25 @@ fn read_hop(hop: &[u8]) -> Option<IpAddr> {
     address.ok().or_else(|| before_port()?.0.parse().ok())
 }
 
+/// The same as `Display` writes. For IPv4, that took a fifth of all that the layer adds to a request.
+pub fn address_text(address: IpAddr) -> CompactString {
+    let IpAddr::V4(address) = address else { return format_compact!("{address}") };
+    let (mut text, mut length) = ([b'.'; 16], 0);
+    for octet in address.octets() {
+        for unit in [100, 10, 1] {
+            if octet >= unit || unit == 1 {
+                (text[length], length) = (b'0' + octet / unit % 10, length + 1);
+            }
+        }
+        length += 1;
+    }
+    CompactString::from_utf8(&text[..length - 1]).unwrap_or_default()
+}
+
 /// One customer usually holds a whole IPv6 network, so the network is the key.
 pub(super) fn key_id(address: IpAddr, ipv6_prefix: u8) -> CompactString {
     match without_nat64(address) {
-        IpAddr::V4(address) => format_compact!("{address}"),
+        address @ IpAddr::V4(_) => address_text(address),
         IpAddr::V6(address) => {
             // In a translator's other ranges (RFC 8215) too, each address is another IPv4 client.
             let is_translated = matches!(address.segments(), [0x64, 0xff9b, 0 | 1, ..]);
@@ -216,6 +231,13 @@ pub(super) fn key_id(address: IpAddr, ipv6_prefix: u8) -> CompactString {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_octet_is_written_as_display_writes_it() {
+        for address in (0..=255).map(|octet| IpAddr::from([octet, 255 - octet, 100, octet])) {
+            assert_eq!(address_text(address), address.to_string());
+        }
+    }
 
     #[test]
     fn a_network_of_mapped_addresses_is_its_ipv4_network() {

@@ -77,7 +77,7 @@ pub use user::{RateLimited, User};
 
 /// The items that `stipend::internal` exports.
 pub(crate) mod internal {
-    pub use super::address::{Network, client_ip_header, without_nat64};
+    pub use super::address::{Network, address_text, client_ip_header, without_nat64};
     pub use super::block::BlockRule;
     pub use super::body::UnreadableBody;
     pub use super::body_need::{BodyNotGiven, may_need_body};

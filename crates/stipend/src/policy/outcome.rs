@@ -242,17 +242,23 @@ impl Outcome {
     }
 
     /// Whether [`settle_by_response`](Self::settle_by_response) might do anything.
+    #[inline]
     pub fn has_estimates(&self) -> bool {
-        self.decisions().any(|(_, decision)| decision.receipt().is_some())
+        self.has_receipt(Receipt::has_estimates)
             // An unlimited plan has no receipt, but its usage is settled.
             || (self.0.metered.get().is_some() && self.matches().any(|found| found.is_estimate))
     }
 
     /// Whether the outcome must be kept until the response's body ends.
+    #[inline]
     pub fn holds_slots(&self) -> bool {
-        self.decisions().any(|(_, decision)| {
-            decision.receipt.as_ref().is_some_and(|receipt| receipt.holds_slots())
-        })
+        self.has_receipt(Receipt::holds_slots)
+    }
+
+    #[inline]
+    fn has_receipt(&self, test: fn(&Receipt) -> bool) -> bool {
+        let has_one = |decision: &Decision| decision.receipt.as_ref().is_some_and(test);
+        has_one(&self.0.decision) || self.0.shadow_decisions.iter().flatten().any(has_one)
     }
 
     /// Applies each rule's `refund` and `settle` to a response. If the store fails, the estimate

@@ -51,7 +51,7 @@ impl Page {
     pub const ALL_KEYS: Range<&'static str> = "".."\x7f";
 
     /// The first possible key after `key`.
-    pub(crate) fn key_after(key: &str) -> String {
+    pub fn key_after(key: &str) -> String {
         format!("{key}\x01")
     }
 

@@ -290,7 +290,7 @@ async fn a_plain_tower_service_finds_a_shared_user_and_a_socket_address() {
 }
 
 #[test]
-fn an_admission_allocates_its_outcome_and_the_extension_that_holds_it() {
+fn an_admission_allocates_its_outcome_and_any_extension_that_holds_it() {
     let allocations = |service: &mut dyn FnMut(http::Request<Body>) -> bool| {
         let mut request = http::Request::new(Body::empty());
         request.extensions_mut().insert(SocketAddr::from(([192, 0, 2, 1], 443)));
@@ -299,9 +299,15 @@ fn an_admission_allocates_its_outcome_and_the_extension_that_holds_it() {
     let mut bare = tower::service_fn(async |_| {
         Response::builder().header("content-type", "text/plain").body(Body::empty())
     });
-    let mut limited = RateLimit::per_address("100/10m").build().unwrap().layer(bare);
-    let mut call = |request| limited.call(request).now_or_never().unwrap().unwrap().status() == 200;
-    allocations(&mut call);
     let without = allocations(&mut |request| bare.call(request).now_or_never().is_some());
-    assert_eq!(allocations(&mut call) - without, 2);
+    let builder = || RateLimit::per_address("100/10m");
+    for (builder, expected) in [(builder(), 2), (builder().without_outcome(), 1)] {
+        let mut limited = builder.build().unwrap().layer(bare);
+        let mut call = |request| {
+            let response = limited.call(request).now_or_never().unwrap().unwrap();
+            response.status() == 200 && response.headers().contains_key("x-rate-limit-remaining")
+        };
+        allocations(&mut call);
+        assert_eq!(allocations(&mut call) - without, expected);
+    }
 }

@@ -61,15 +61,10 @@ fn list(path: &Path, paths: &mut Vec<PathBuf>) -> Result<(), String> {
 }
 
 impl ConfigSource {
-    /// The files and folders of `envoy.config` in a configuration's `text`, even if they are missing.
-    pub fn envoy_files(&self, text: &str) -> Vec<PathBuf> {
+    pub(super) fn envoy_files(&self, document: &Document) -> Vec<PathBuf> {
         let mut paths = Vec::new();
-        if let Some(Ok(mut document)) = text.contains("envoy").then(|| Document::parse("", text)) {
-            // Loading reports these errors.
-            let _ = document.expand_variables();
-            if let Some(toml::Value::String(path)) = document.get("envoy.config") {
-                let _ = list(&self.folder().join(path), &mut paths);
-            }
+        if let Some(toml::Value::String(path)) = document.get("envoy.config") {
+            let _ = list(&self.folder().join(path), &mut paths);
         }
         paths
     }

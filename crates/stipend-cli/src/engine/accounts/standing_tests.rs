@@ -125,10 +125,10 @@ impl Scene {
             token: None,
         };
         let stated = if self.is_stated { &stated } else { StatedUser::NONE };
-        let (caller, charges) = self.gate.prepare(request, stated).await.unwrap();
+        let (caller, charges) = self.gate.prepare(&request, stated).await.unwrap();
         match is_peek {
             true => charges.peek(&self.gate.limiter).await.unwrap(),
-            false => self.gate.charge(charges, &caller, request).await.unwrap(),
+            false => self.gate.charge(charges, &caller, &request).await.unwrap(),
         }
     }
 

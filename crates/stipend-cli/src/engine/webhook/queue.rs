@@ -115,7 +115,7 @@ impl Queue {
     }
 
     async fn get<T: DeserializeOwned>(&self, list: &str, id: &str) -> Result<Option<T>, Error> {
-        let (mut found, _) = self.records.page(list, id..&format!("{id}\x01")).await?;
+        let (mut found, _) = self.records.page(list, id..&Page::key_after(id)).await?;
         Ok(found.pop().map(|(_, value)| value))
     }
 }

@@ -132,7 +132,7 @@ pub(super) async fn check(
             return charges.peek(&gate.limiter).await;
         }
         receipts.held.require_room(&charges)?;
-        gate.charge(charges, &caller, described).await
+        gate.charge(charges, &caller, &described).await
     };
     let decided = deciding.await;
     let request_id = report.and_then(|report| report.finish(gate, &described, decided.as_ref()));

@@ -50,7 +50,7 @@ pub async fn assess(
     {
         return missing("action", &rule.name, "applies only to some actions");
     }
-    let prepared = gate.prepare(request, &json.identity).await;
+    let prepared = gate.prepare(&request, &json.identity).await;
     let cause = prepared.as_ref().err().and_then(|error| error.source()?.downcast_ref());
     if let Some(BodyNotGiven { rule }) = cause {
         return missing("body", rule, "reads it");

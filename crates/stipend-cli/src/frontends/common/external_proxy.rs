@@ -38,5 +38,5 @@ pub async fn take(
     on_admission: impl FnOnce(&Caller, &Outcome),
 ) -> Result<Outcome, Error> {
     RequestExtras::of(&mut request).never_sees_response = true;
-    gate.take(request, StatedUser::NONE, on_admission).await
+    gate.take(&request, StatedUser::NONE, on_admission).await
 }

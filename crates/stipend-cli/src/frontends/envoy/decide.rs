@@ -15,8 +15,6 @@ use crate::frontends::common::described::{Assessed, assess};
 use crate::frontends::common::external_proxy::log_rejection;
 use crate::frontends::common::upstream_headers::UpstreamHeaders;
 
-pub(super) const UNAVAILABLE: &str = "The rate limit cannot be checked at the moment.";
-
 pub(super) enum Undecided {
     /// The call is malformed, whatever request it describes.
     Invalid(String),
@@ -73,7 +71,7 @@ async fn charge(gate: &Gate, call: &Call) -> Result<Option<Decided>, Error> {
         let meter = gate.meter.as_deref();
         return charge_usage(&charges, &request, &gate.limiter, meter).await.map(|()| None);
     }
-    let outcome = gate.charge(charges, &caller, request).await?;
+    let outcome = gate.charge(charges, &caller, &request).await?;
     if !outcome.is_allowed()
         && let Err(error) = Box::pin(charge_late_costs(&outcome, &gate.limiter)).await
     {

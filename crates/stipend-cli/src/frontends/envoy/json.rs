@@ -9,10 +9,11 @@ use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+use stipend::internal::UNAVAILABLE;
 use stipend::{BoxError, ErrorKind};
 use tonic::body::Body;
 
-use super::decide::{UNAVAILABLE, Undecided, decide};
+use super::decide::{Undecided, decide};
 use super::messages::{Code, RateLimitRequest, RateLimitResponse};
 use super::{PROTOCOL, Response, text};
 use crate::engine::gate::Gate;

@@ -14,6 +14,7 @@ use futures_util::FutureExt;
 use http::StatusCode;
 use http_body_util::Full;
 use hyper::body::Incoming;
+use stipend::internal::UNAVAILABLE;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::server::Grpc;
@@ -139,7 +140,7 @@ async fn answer(gate: Arc<Gate>, request: http::Request<Incoming>, peer: IpAddr)
                 // Envoy lets a request through on an error by default, and a client can cause these.
                 Err(Undecided::Refused(refusal)) => Ok(tonic::Response::new(refusal.1)),
                 Err(Undecided::Invalid(cause)) => Err(Status::invalid_argument(cause)),
-                Err(Undecided::Unavailable) => Err(Status::unavailable(decide::UNAVAILABLE)),
+                Err(Undecided::Unavailable) => Err(Status::unavailable(UNAVAILABLE)),
             }
         }
     });

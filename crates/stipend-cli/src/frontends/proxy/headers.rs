@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 
-use compact_str::ToCompactString;
 use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, Entry, HOST, TE, TRANSFER_ENCODING, UPGRADE,
 };
@@ -10,6 +9,7 @@ use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, Version};
 use hyper::body::Body;
 use smallvec::SmallVec;
+use stipend::internal::address_text;
 
 use crate::config::Config;
 use crate::frontends::common::upstream_headers;
@@ -202,7 +202,7 @@ fn is_forwarding_header(name: &HeaderName) -> bool {
 }
 
 fn add_forwarding(headers: &mut HeaderMap, hop: &Hop, host: Option<&HeaderValue>) {
-    let peer = hop.peer.to_compact_string();
+    let peer = address_text(hop.peer);
     match headers.entry(FORWARDED_FOR) {
         Entry::Vacant(entry) => drop(peer.parse().map(|peer| entry.insert(peer))),
         Entry::Occupied(mut entry) => {

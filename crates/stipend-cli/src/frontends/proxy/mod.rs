@@ -88,7 +88,7 @@ impl Proxy {
                     watch = additions.and_then(|it| gate.watch(it, &details, caller, outcome));
                     told = UpstreamHeaders::new(gate, caller, outcome);
                 };
-                let decided = gate.take(details, StatedUser::NONE, on_admission).await;
+                let decided = gate.take(&details, StatedUser::NONE, on_admission).await;
                 let request_id = report.finish(gate, &details, decided.as_ref());
                 let writer = writer.with_request_id(request_id.as_ref());
                 match decided {

@@ -84,7 +84,9 @@ where
                         .map_into_right_body());
                 }
             };
-            request.extensions_mut().insert(outcome.clone());
+            if state.rate_limit.0.shares_outcome {
+                request.extensions_mut().insert(outcome.clone());
+            }
             match inner.call(request).await {
                 Ok(mut response) => {
                     settle(&state, &outcome, response.response()).await;

@@ -76,7 +76,9 @@ impl<S, In, Out> Step<S, In, Out> {
         request: &mut Request<In>,
     ) -> Self {
         state.admit(decided, || super::describe(request)).map_or_else(Self::Refused, |outcome| {
-            request.extensions_mut().insert(outcome.clone());
+            if state.rate_limit.0.shares_outcome {
+                request.extensions_mut().insert(outcome.clone());
+            }
             Self::Calling(outcome)
         })
     }

@@ -19,7 +19,7 @@ use crate::arithmetic::{
     Allowance, Allowances, LockedState, Operation, State, Verdict, decide, decide_each,
 };
 use crate::model::time::Timestamp;
-use crate::model::{Charge, Limit};
+use crate::model::{Charge, Limit, LimitKind};
 use crate::system::{Clock, random};
 use table::{Fingerprint, Table};
 
@@ -79,7 +79,10 @@ impl MemoryStore {
     #[inline(always)]
     pub(crate) fn take_from_bucket(&self, charge: &Charge<'_>) -> Verdict {
         let before_lock = self.clock.timestamp();
-        let key = self.fingerprint(charge);
+        // The compiler then leaves out the code for the other kinds.
+        let mut charge = *charge;
+        charge.terms.limit.kind = LimitKind::Bucket;
+        let (charge, key) = (&charge, self.fingerprint(&charge));
         let mut table = self.shards[self.shard_of(key)].0.lock();
         let packed = table.get_mut(key);
         // The clock was read first, so that the processor can hash at the same time. That reading

@@ -36,7 +36,7 @@ pub struct Blocks {
 }
 
 fn only(record_key: &str) -> Range<String> {
-    record_key.to_owned()..format!("{record_key}\x01")
+    record_key.to_owned()..Page::key_after(record_key)
 }
 
 impl Blocks {
