@@ -39,7 +39,12 @@ impl Server {
     }
 
     /// Sends `count` requests, each made from its number.
-    fn send(&mut self, count: usize, request: impl Fn(u32) -> String, check: impl Fn(&Reply) -> bool) {
+    fn send(
+        &mut self,
+        count: usize,
+        request: impl Fn(u32) -> String,
+        check: impl Fn(&Reply) -> bool,
+    ) {
         for _ in 0..count / CONNECTIONS {
             for connection in &mut self.connections {
                 connection.get_mut().write_all(request(self.sent).as_bytes()).unwrap();

@@ -11,9 +11,8 @@ use std::error::Error;
 
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use limitador::RateLimiter;
 use limitador::limit::{Context, Expression, Limit};
-use limitador::storage::redis::AsyncRedisStorage;
-use limitador::{AsyncRateLimiter, RateLimiter};
 use messages::{Code, Descriptor, HeaderValue, RateLimitRequest, RateLimitResponse};
 use tokio::net::TcpListener;
 use tonic::server::Grpc;
@@ -27,22 +26,29 @@ const MAX_KEYS: u64 = 1_000_000;
 
 enum Limiter {
     Memory(RateLimiter),
-    Redis(AsyncRateLimiter),
+    #[cfg(feature = "redis")]
+    Redis(limitador::AsyncRateLimiter),
 }
 
 impl Limiter {
     async fn open(store: &str) -> Result<Self, Box<dyn Error>> {
         let key = Expression::parse("descriptors[0].tenant")?;
         let limit = Limit::new("api", 1_000_000, 3_600, [], [key]);
-        if store == "memory" {
-            let limiter = RateLimiter::new(MAX_KEYS);
-            limiter.add_limit(limit);
-            return Ok(Self::Memory(limiter));
+        match store {
+            "memory" => {
+                let limiter = RateLimiter::new(MAX_KEYS);
+                limiter.add_limit(limit);
+                Ok(Self::Memory(limiter))
+            }
+            #[cfg(feature = "redis")]
+            url if url.starts_with("redis:") => {
+                let storage = limitador::storage::redis::AsyncRedisStorage::new(url).await?;
+                let limiter = limitador::AsyncRateLimiter::new_with_storage(Box::new(storage));
+                limiter.add_limit(limit);
+                Ok(Self::Redis(limiter))
+            }
+            _ => Err(format!("this build has no store for {store}").into()),
         }
-        let storage = Box::new(AsyncRedisStorage::new(store).await?);
-        let limiter = AsyncRateLimiter::new_with_storage(storage);
-        limiter.add_limit(limit);
-        Ok(Self::Redis(limiter))
     }
 
     async fn decide(
@@ -58,13 +64,18 @@ impl Limiter {
         values.list_binding("descriptors".into(), descriptors.into_iter().map(by_key).collect());
         let result = match self {
             Self::Memory(it) => it.check_rate_limited_and_update(&domain, &values, cost.into()),
-            Self::Redis(it) => it.check_rate_limited_and_update(&domain, &values, cost.into()).await,
+            #[cfg(feature = "redis")]
+            Self::Redis(it) => {
+                it.check_rate_limited_and_update(&domain, &values, cost.into()).await
+            }
         };
         let mut result = result.map_err(|error| Status::unavailable(error.to_string()))?;
         let headers = result.response_header().into_iter();
         Ok(Response::new(RateLimitResponse {
             overall_code: if result.limited { Code::OverLimit } else { Code::Ok }.into(),
-            response_headers_to_add: headers.map(|(key, value)| HeaderValue { key, value }).collect(),
+            response_headers_to_add: headers
+                .map(|(key, value)| HeaderValue { key, value })
+                .collect(),
             ..Default::default()
         }))
     }

@@ -29,22 +29,21 @@ fn key(number: u32) -> String {
 }
 
 fn start(settings: &str, blocks: u32) -> Server {
-        let user =
-            |id| format!("{{ id = '{id}', token = 'token-{id:032}', org = 'o{}' }},", id / 10);
-        let (users, admin_port): (String, _) = ((0..USERS).map(user).collect(), free_port());
-        let mut stipend = Stipend::start(&format!(
-            "listen = PORT\n{settings}\nstore.url = 'memory'\nlog.level = 'warn'
+    let user = |id| format!("{{ id = '{id}', token = 'token-{id:032}', org = 'o{}' }},", id / 10);
+    let (users, admin_port): (String, _) = ((0..USERS).map(user).collect(), free_port());
+    let mut stipend = Stipend::start(&format!(
+        "listen = PORT\n{settings}\nstore.url = 'memory'\nlog.level = 'warn'
              admin = {{ listen = '127.0.0.1:{admin_port}', token = '{TOKEN}' }}
              trusted_proxies = '127.0.0.1'\nusers.list = [{users}]\nrule.limit = '1000000/s'"
-        ));
-        stipend.process.wait_for_port(admin_port);
-        let mut admin = connect(admin_port);
-        for key in (0..blocks).map(key) {
-            let head = format!("Host: a\r\nAuthorization: Bearer {TOKEN}\r\n\r\n");
-            let request = format!("POST /v1/users/{key}/block HTTP/1.1\r\n{head}");
-            admin.get_mut().write_all(request.as_bytes()).unwrap();
-            assert_eq!(read_response(&mut admin).unwrap().status, 200, "{key}");
-        }
+    ));
+    stipend.process.wait_for_port(admin_port);
+    let mut admin = connect(admin_port);
+    for key in (0..blocks).map(key) {
+        let head = format!("Host: a\r\nAuthorization: Bearer {TOKEN}\r\n\r\n");
+        let request = format!("POST /v1/users/{key}/block HTTP/1.1\r\n{head}");
+        admin.get_mut().write_all(request.as_bytes()).unwrap();
+        assert_eq!(read_response(&mut admin).unwrap().status, 200, "{key}");
+    }
     Server::new(stipend)
 }
 

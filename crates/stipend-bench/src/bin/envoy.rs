@@ -36,14 +36,18 @@ fn message(key: usize) -> Bytes {
 }
 
 async fn call(client: SendRequest<Bytes>, key: usize) -> Result<(), BoxError> {
-    let head = Request::post(URL).header("content-type", "application/grpc").header("te", "trailers");
+    let head =
+        Request::post(URL).header("content-type", "application/grpc").header("te", "trailers");
     let (response, mut body) = client.ready().await?.send_request(head.body(())?, false)?;
     body.send_data(message(key), true)?;
     let mut body = response.await?.into_body();
     let reply = body.data().await.ok_or("no message")??;
     body.flow_control().release_capacity(reply.len())?;
     // `overall_code` is OK, and there are headers for the client.
-    assert!(reply[5..7] == [8, 1] && reply.windows(9).any(|word| word.eq_ignore_ascii_case(b"remaining")));
+    assert!(
+        reply[5..7] == [8, 1]
+            && reply.windows(9).any(|word| word.eq_ignore_ascii_case(b"remaining"))
+    );
     Ok(body.trailers().await.map(drop)?)
 }
 

@@ -17,7 +17,7 @@ use tower::Service;
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
 
-const ROUNDS: usize = 301;
+const ROUNDS: usize = 151;
 const CALLS: u32 = 10_000;
 const CLIENTS: u32 = 10_000;
 
@@ -41,12 +41,14 @@ fn time(runtime: &Runtime, app: &mut Router, header: &str) -> f64 {
 fn main() {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let app = || Router::new().route("/orders", get(async || "Hello"));
-    let limit = RateLimit::per_address("1000/h").build().unwrap();
-    let config = GovernorConfigBuilder::default()
-        .per_millisecond(3_600)
-        .burst_size(1_000)
-        .use_headers()
-        .finish();
+    let limit = || RateLimit::per_address("1000/h");
+    let config = || {
+        GovernorConfigBuilder::default()
+            .per_millisecond(3_600)
+            .burst_size(1_000)
+            .use_headers()
+            .finish()
+    };
 
     // `with_state` builds the routes once, as `axum::serve` does.
     let added_by = |mut limited: Router, header: &'static str| {
@@ -54,13 +56,12 @@ fn main() {
         limited = limited.with_state(());
         move || time(runtime, &mut limited, header) - time(runtime, &mut bare, "content-type")
     };
-    let ours = added_by(app().layer(limit), "x-rate-limit-remaining");
-    let peer = added_by(app().layer(GovernorLayer::new(config.unwrap())), "x-ratelimit-remaining");
-    let times = Comparison::run(ROUNDS, ours, peer);
-    println!("| Lower is better | Stipend | tower_governor | Ratio |\n|---|---|---|---|");
-    println!(
-        "| Time added to a request, in ns | {:.0} | {:.0} | {times} |",
-        times.ours(),
-        times.peer()
-    );
+    println!("| Time added to a request | Stipend | tower_governor | Ratio |\n|---|--:|--:|---|");
+    for (name, limit) in [("By default", limit()), ("`without_outcome`", limit().without_outcome())]
+    {
+        let ours = added_by(app().layer(limit.build().unwrap()), "x-rate-limit-remaining");
+        let peer = app().layer(GovernorLayer::new(config().unwrap()));
+        let times = Comparison::run(ROUNDS, ours, added_by(peer, "x-ratelimit-remaining"));
+        println!("| {name} | {:.0} ns | {:.0} ns | {times} |", times.ours(), times.peer());
+    }
 }

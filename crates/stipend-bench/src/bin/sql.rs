@@ -77,9 +77,11 @@ async fn peers(database: &Database) -> Result<Vec<Peer>, BoxError> {
     while peers.len() < CALLERS {
         peers.push(match (database.engine, peers.first()) {
             (_, Some(Peer::Sqlite(shared))) => Peer::Sqlite(shared.clone()),
-            (Engine::Sqlite, _) => Peer::Sqlite(Arc::new(Mutex::new(Connection::connect(&url).await?))),
-            (Engine::Postgres, _) => Peer::Postgres(Connection::connect(&url).await?),
-            _ => Peer::MariaDb(Connection::connect(&url).await?),
+            (Engine::Sqlite, _) => {
+                Peer::Sqlite(Arc::new(Mutex::new(SqliteConnection::connect(&url).await?)))
+            }
+            (Engine::Postgres, _) => Peer::Postgres(PgConnection::connect(&url).await?),
+            _ => Peer::MariaDb(MySqlConnection::connect(&url).await?),
         });
     }
     Ok(peers)

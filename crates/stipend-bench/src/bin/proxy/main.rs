@@ -68,8 +68,8 @@ fn latency(upstream: u16) {
 fn system_calls(upstream: u16) {
     println!("| System calls a request | Stipend | nginx |\n|---|--:|--:|");
     for (verb, admits) in [("Passing", true), ("Refusing", false)] {
-        let [ours, peer] =
-            [ours, servers::nginx].map(|start| load::system_calls(&start(Work { upstream, admits })));
+        let [ours, peer] = [ours, servers::nginx]
+            .map(|start| load::system_calls(&start(Work { upstream, admits })));
         println!("| {verb} | {ours:.2} | {peer:.2} |");
     }
 }
