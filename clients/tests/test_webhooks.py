@@ -11,8 +11,9 @@ from pathlib import Path
 from urllib.request import Request, urlopen
 
 import pytest
-from harness import TOKEN, Stipend, free_port, wait_for
 from standardwebhooks.webhooks import WebhookVerificationError
+
+from harness import TOKEN, Stipend, free_port, wait_for
 
 MANUAL = Path(__file__).parents[2] / "docs/reference/webhooks.md"
 OLD, NEW, OTHER = (f"whsec_{base64.b64encode(os.urandom(n)).decode()}" for n in (24, 64, 32))

@@ -135,7 +135,8 @@ async fn answer(gate: Arc<Gate>, request: http::Request<Incoming>, peer: IpAddr)
     let service = tower::service_fn(move |call: tonic::Request<_>| {
         let (gate, (metadata, _, message)) = (gate.clone(), call.into_parts());
         async move {
-            match decide(&gate, message, &metadata.into_headers(), peer).await {
+            // tonic, hyper and Tokio each move what contains this future, which has several kilobytes.
+            match Box::pin(decide(&gate, message, &metadata.into_headers(), peer)).await {
                 Ok(response) => Ok(tonic::Response::new(response)),
                 // Envoy lets a request through on an error by default, and a client can cause these.
                 Err(Undecided::Refused(refusal)) => Ok(tonic::Response::new(refusal.1)),
