@@ -49,6 +49,10 @@ pub enum Unknown {
     Limit,
 }
 
+pub(super) fn is_credit(limit_text: &str) -> bool {
+    limit_text.parse().is_ok_and(|limit: Limit| limit.kind() == LimitKind::Total)
+}
+
 impl LimitStatus {
     /// One for each limit of `found`. With no decision, what is left is unknown.
     pub(super) fn each(found: &Match, decision: Option<&Decision>) -> Vec<Self> {
@@ -82,7 +86,7 @@ impl LimitStatus {
     }
 
     pub fn is_credit(&self) -> bool {
-        self.limit_text.parse().is_ok_and(|limit: Limit| limit.kind() == LimitKind::Total)
+        is_credit(&self.limit_text)
     }
 
     /// Whether it stops the next request.

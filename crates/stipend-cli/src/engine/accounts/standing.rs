@@ -81,7 +81,7 @@ fn requests(rule: Option<&Rule>, source: Source) -> String {
 }
 
 fn cause(key: &str, limit: &str, source: Source, is_locked_out: bool) -> String {
-    let is_credit = limit.parse().is_ok_and(|it: Limit| it.kind() == LimitKind::Total);
+    let is_credit = super::limit_status::is_credit(limit);
     let (who, limit) = (words::key(key), words::limit(limit));
     match source {
         Source::Block => format!("a block on {who}"),

@@ -128,9 +128,7 @@ impl RecordStore {
         keys: Range<&str>,
     ) -> Result<(Vec<(String, T)>, Option<String>), Error> {
         static WARNING: Once = Once::new();
-        // A read from memory never waits, so a long list would otherwise occupy this thread.
-        tokio::task::yield_now().await;
-        let page = self.with_timeout(self.parts.records.page(list, keys)).await?;
+        let page = self.raw_page(list, keys).await?;
         let decode = |(key, value): (String, String)| match serde_json::from_str(&value) {
             Ok(Stored::V1(value)) => Some((key, value)),
             Err(_) => {
@@ -146,6 +144,7 @@ impl RecordStore {
 
     /// A page of records whose values are not JSON, or that must never be skipped.
     pub async fn raw_page(&self, list: &str, keys: Range<&str>) -> Result<Page, Error> {
+        // A read from memory never waits, so a long list would otherwise occupy this thread.
         tokio::task::yield_now().await;
         self.with_timeout(self.parts.records.page(list, keys)).await
     }
